@@ -1,0 +1,30 @@
+"""Mean-field Bayesian neural networks, trained by the ELBO or by direct loss minimization.
+
+Names load on first use, so that reading records or asking for help does not import torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from dlm import likelihoods, networks, objectives, regularizers
+    from dlm.evaluation import evaluate
+    from dlm.posterior import MeanField
+    from dlm.training import fit
+
+__version__ = "0.1.0"
+__all__ = ["MeanField", "evaluate", "fit", "likelihoods", "networks", "objectives", "regularizers"]
+
+_HOMES = {"MeanField": "posterior", "evaluate": "evaluation", "fit": "training"}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _HOMES:
+        return getattr(import_module(f"dlm.{_HOMES[name]}"), name)
+    if name in __all__:
+        return import_module(f"dlm.{name}")
+    raise AttributeError(f"module 'dlm' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

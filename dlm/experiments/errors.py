@@ -1,0 +1,46 @@
+"""The two ways in which a command ends early, each told in one line."""
+
+from collections.abc import Collection
+
+
+class Problem(Exception):
+    """Something the user can mend. The message names the cause and the way out."""
+
+    def _render_traceback_(self) -> list[str]:  # a notebook shows this in place of a traceback
+        return [f"{type(self).__name__}: {self}"]
+
+
+class InputError(Problem, ValueError):
+    """Bad input: exit status 2."""
+
+
+class RunError(Problem):
+    """Work that started and failed: exit status 1."""
+
+
+def one_of(kind: str, value: object, known: Collection[str], hint: str = "") -> str:
+    """``value`` as a known name, in whatever letter case it was typed."""
+    name = str(value).strip().lower()
+    if name not in known:
+        raise InputError(f"unknown {kind} {value!r}: choose from {', '.join(known)}{hint}")
+    return name
+
+
+def number(name: str, value: object, low: float, high: float = 1e12, *, above: bool = False) -> float:
+    """``value`` as a number in a range. Chapter parameters may arrive as text."""
+    try:
+        result = float(str(value))
+    except ValueError:
+        raise InputError(f"{name} must be a number, not {value!r}") from None
+    if not low <= result <= high or (above and result == low):
+        raise InputError(
+            f"{name} must be {'above' if above else 'at least'} {low:g} and at most {high:g}, not {value}"
+        )
+    return result + 0.0  # −0.0 and 0.0 must give one key
+
+
+def whole(name: str, value: object, low: int, high: int = 10**9) -> int:
+    result = number(name, value, low, high)
+    if not result.is_integer():
+        raise InputError(f"{name} must be a whole number, not {value}")
+    return int(result)

@@ -1,0 +1,130 @@
+"""The paper's two networks and an MLP, as plain modules whose weights come in the authors' order."""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import max_pool2d, relu, silu
+
+from dlm import winograd
+
+
+def alexnet(classes: int, *, width: float = 1.0, size: int = 32, channels: int = 3) -> nn.Module:
+    """The paper's AlexNet for square images of ``size`` pixels; ``width`` scales every layer."""
+    if size < 4:
+        raise ValueError(f"AlexNet pools twice, so size must be at least 4, not {size}")
+    c = _scaled(64, width)
+    layers: list[nn.Module] = []
+    for ins, outs in (channels, c), (c, 2 * c):
+        layers += [nn.Conv2d(ins, outs, 3, padding=1), nn.SiLU(), nn.MaxPool2d(2)]
+    for ins, outs in (2 * c, 4 * c), (4 * c, 2 * c), (2 * c, c):
+        layers += [nn.ZeroPad2d((0, 1, 0, 1)), nn.Conv2d(ins, outs, 2), nn.SiLU()]
+    return AlexNet(*layers, *mlp(classes, features=c * (size // 4) ** 2, width=c / 64))
+
+
+def preresnet20(classes: int, *, width: float = 1.0, size: int = 32, channels: int = 3) -> nn.Module:
+    """The pre-activation ResNet of depth 20. It takes images of any ``size``."""
+    c = _scaled(16, width)
+    widths = [c] * 4 + [2 * c] * 3 + [4 * c] * 3
+    return nn.Sequential(
+        ChannelsLast(),
+        nn.Conv2d(channels, c, 3, padding=1, bias=False),
+        *(Block(ins, outs) for ins, outs in zip(widths, widths[1:])),
+        nn.BatchNorm2d(4 * c),
+        nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1),
+        nn.Flatten(),
+        nn.Linear(4 * c, classes),
+    )
+
+
+def mlp(classes: int, *, features: int = 64, width: float = 1.0) -> nn.Sequential:
+    """Two hidden layers of 256·``width`` SiLU units, on flattened inputs."""
+    hidden = _scaled(256, width)
+    return nn.Sequential(
+        nn.Flatten(),
+        nn.Linear(features, hidden),
+        nn.SiLU(),
+        nn.Linear(hidden, hidden),
+        nn.SiLU(),
+        nn.Linear(hidden, classes),
+    )
+
+
+def _scaled(units: int, width: float) -> int:
+    if not width > 0:
+        raise ValueError(f"width must be above 0, not {width}")
+    return max(1, round(units * width))
+
+
+class ChannelsLast(nn.Module):
+    """Store images with the channels innermost, where convolutions are fastest."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        return x.contiguous(memory_format=torch.channels_last)
+
+
+class Block(nn.Module):
+    """A pre-activation residual block. One that widens its input also halves its size."""
+
+    def __init__(self, ins: int, outs: int) -> None:
+        super().__init__()
+        stride = 1 if ins == outs else 2
+        self.norm1 = nn.BatchNorm2d(ins)
+        self.conv1 = nn.Conv2d(ins, outs, 3, stride, padding=1, bias=False)
+        self.norm2 = nn.BatchNorm2d(outs)
+        self.conv2 = nn.Conv2d(outs, outs, 3, padding=1, bias=False)
+        self.shortcut = None if ins == outs else nn.Conv2d(ins, outs, 1, bias=False)
+
+    def forward(self, x: Tensor) -> Tensor:
+        y = self.conv1(relu(self.norm1(x), inplace=True))
+        # The shortcut's stride is a slice: oneDNN's strided 1×1 kernel corrupts memory at few channels.
+        skip = x if self.shortcut is None else self.shortcut(x[..., ::2, ::2])
+        return self.conv2(relu(self.norm2(y), inplace=True)).add_(skip)
+
+
+class AlexNet(nn.Sequential):
+    """Computes what its layers compute in sequence, on a CPU by a faster route.
+
+    ``nn.Sequential(*network)`` is the plain route, and the one that calls the layers' hooks.
+    """
+
+    CHUNK = 4_000_000  # activations of the first layer that stay in cache together
+    WIDE = 32  # channels from which Winograd's transforms pay for a 3×3 filter too
+    LAYERS = (
+        *(nn.Conv2d, nn.SiLU, nn.MaxPool2d) * 2,
+        *(nn.ZeroPad2d, nn.Conv2d, nn.SiLU) * 3,
+        *(nn.Flatten, nn.Linear, nn.SiLU, nn.Linear, nn.SiLU, nn.Linear),
+    )
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
+        if not x.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
+            return super().forward(x)
+        size = x.shape[-1]
+        unedited = tuple(map(type, self)) == self.LAYERS
+        if not (unedited and len(x) and x.shape[-2] == size and size % (4 * winograd.TILE) == 0):
+            return super().forward(x)
+
+        convs: list[Any] = [layer for layer in self if isinstance(layer, nn.Conv2d)]
+        first, second, *rest = convs
+        wide = winograd.prepare(second.weight, size // 2) if second.in_channels >= self.WIDE else None
+        filters = [winograd.prepare(conv.weight, size // 4) for conv in rest]
+        features = []
+        for h in x.tensor_split(min(len(x), math.ceil(len(x) * first.out_channels * size**2 / self.CHUNK))):
+            h = max_pool2d(silu(first(h)), 2)
+            if wide is None:
+                h = max_pool2d(silu(second(h)), 2).permute(2, 3, 0, 1)  # height, width, batch, channels
+            else:
+                h = silu(winograd.convolve(h.permute(2, 3, 0, 1), wide, second.bias, 3))
+                h = max_pool2d(h.flatten(2)[None].permute(0, 3, 1, 2), 2)  # 1, (batch, channels), _, _
+                h = h.squeeze(0).permute(1, 2, 0).unflatten(2, (-1, second.out_channels))
+            for conv, prepared in zip(rest, filters):
+                h = winograd.convolve(h, prepared, conv.bias, 2)
+                h = silu(h.permute(2, 3, 0, 1).flatten(1) if conv is rest[-1] else h)
+            features.append(h)  # batch, (channels, height, width)
+        x = torch.cat(features)
+        for layer in list(self)[-5:]:
+            x = layer(x)
+        return x

@@ -1,0 +1,65 @@
+"""Small convolutions on a CPU as a few matrix products (Winograd's minimal filtering).
+
+A filter and a strip of pixels are polynomials. Evaluate both at a few points, multiply the values,
+and interpolate: 4×4 outputs of a 2×2 filter then cost 25 products instead of 64, and those of a 3×3
+filter 36 instead of 144. Every step is linear, so autograd gets the same saving.
+
+Maps are square and laid out (height, width, batch, channels).
+"""
+
+from functools import cache
+
+import torch
+from torch import Tensor
+
+TILE = 4
+POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # with infinity; these keep the rounding error near float32's own
+
+
+def prepare(weight: Tensor, size: int) -> Tensor:
+    """A Conv2d weight evaluated at the points, for maps of ``size`` pixels a side."""
+    outs, ins, kernel, _ = weight.shape
+    points = TILE + kernel - 1
+    values = _transforms(size, kernel, weight.dtype)[1] @ weight.permute(2, 3, 1, 0).reshape(kernel**2, -1)
+    values = values.view(points, 1, points, ins, outs).expand(-1, size // TILE, -1, -1, -1)
+    return values.reshape(-1, ins, outs)  # (point, tile row, point), ins, outs
+
+
+def convolve(x: Tensor, prepared: Tensor, bias: Tensor, kernel: int) -> Tensor:
+    """Convolve with "same" padding, which for a 2×2 filter lies to the right and below."""
+    size, _, batch, channels = x.shape
+    forward, _, back = _transforms(size, kernel, x.dtype)
+    if size == TILE:  # one tile: each transform is a single product over all its pixels
+        values = (forward @ x.reshape(size**2, -1)).view(-1, batch, channels)
+        return torch.addmm(bias.repeat(batch), back, torch.bmm(values, prepared).flatten(1)).view(
+            size, size, batch, -1
+        )
+    values = _along_both_axes(forward, x).view(len(prepared), -1, channels)  # _, (tile column, batch), _
+    products = torch.bmm(values, prepared).view(len(forward), len(forward), -1)
+    return _along_both_axes(back, products).view(size, size, batch, -1) + bias
+
+
+def _along_both_axes(matrix: Tensor, x: Tensor) -> Tensor:
+    rows = (matrix @ x.reshape(len(x), -1)).view(len(matrix), len(x), -1)
+    return torch.bmm(matrix.expand(len(matrix), -1, -1), rows)
+
+
+@cache
+@torch.inference_mode(False)  # cached tensors must also serve later training
+def _transforms(size: int, kernel: int, dtype: torch.dtype) -> tuple[Tensor, Tensor, Tensor]:
+    """The matrices for the input (padding included), the filter, and the output."""
+    count, tiles, left = TILE + kernel - 1, size // TILE, (kernel - 1) // 2
+    points = torch.tensor(POINTS[: count - 1], dtype=torch.float64)
+
+    def powers(degree: int) -> Tensor:
+        return torch.cat([points[:, None] ** torch.arange(degree), torch.eye(degree)[-1:]])
+
+    forward = points.new_zeros(count, tiles, size + kernel - 1)
+    back = points.new_zeros(size, count, tiles)
+    for tile, start in enumerate(range(0, size, TILE)):
+        forward[:, tile, start : start + count] = powers(count).inverse().T
+        back[start : start + TILE, :, tile] = powers(TILE).T
+    forward, back = forward[..., left : left + size].flatten(0, 1).contiguous(), back.flatten(1)
+    if tiles == 1:
+        forward, back = torch.kron(forward, forward), torch.kron(back, back)
+    return forward.to(dtype), torch.kron(powers(kernel), powers(kernel)).to(dtype), back.to(dtype)

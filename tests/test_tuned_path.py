@@ -1,0 +1,49 @@
+"""The tuned path computes what the plain loop computes."""
+
+import pytest
+import torch
+from torch import nn
+
+import dlm
+from benchmarks import baseline
+from dlm import training, winograd
+
+NETWORKS = {
+    "small AlexNet": lambda: (dlm.networks.alexnet(10, width=1 / 4, size=16), 16),
+    "wide AlexNet": lambda: (dlm.networks.alexnet(10, width=1 / 2), 32),
+    "AlexNet on an odd size": lambda: (dlm.networks.alexnet(10, width=1 / 8, size=28), 28),
+    "PreResNet20": lambda: (dlm.networks.preresnet20(10, width=1 / 4), 16),
+}
+
+
+@pytest.mark.parametrize("objective", ["elbo", "dlm"])
+@pytest.mark.parametrize("name", NETWORKS)
+def test_loss_and_gradients_equal_the_baseline(name, objective):
+    torch.manual_seed(0)
+    network, size = NETWORKS[name]()
+    q = dlm.MeanField(network.double(), rho=-3.0)
+    x, y, noise = torch.randn(7, 3, size, size).double(), torch.randint(10, (7,)), q.noise(3)
+    x[:2, :, :8] = 0  # flat regions tie in the max-pool
+    recipe = training.Recipe(dlm.objectives.BY_NAME[objective])
+    ours, _ = training.batch_terms(q, recipe, 500, noise, x, y)
+    plain = baseline.objective(baseline.plain(network), q.mu, q.rho, noise, x, y, 500, objective)
+    torch.testing.assert_close(ours, plain, rtol=1e-12, atol=0)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(v, [q.mu, q.rho]) for v in (ours, plain)), rtol=1e-8, atol=1e-11
+    )
+
+
+@pytest.mark.parametrize(("size", "kernel"), [(4, 2), (8, 2), (4, 3), (16, 3)])
+def test_winograd_is_as_exact_as_float32_allows(size, kernel):
+    torch.manual_seed(0)
+    conv, x = nn.Conv2d(16, 8, kernel), torch.randn(5, 16, size, size)
+    fast = winograd.convolve(x.permute(2, 3, 0, 1), winograd.prepare(conv.weight, size), conv.bias, kernel)
+    exact = conv.double()(nn.functional.pad(x.double(), [kernel - 2, 1] * 2))
+    assert (fast.permute(2, 3, 0, 1) - exact).norm() < 2e-6 * exact.norm()
+
+
+def test_an_edited_alexnet_computes_its_own_layers():
+    network, x = dlm.networks.alexnet(10, width=1 / 8, size=16), torch.randn(2, 3, 16, 16)
+    network[1] = nn.ReLU()
+    torch.testing.assert_close(network(x), baseline.plain(network)(x))
+    assert network[:3](x).shape == (2, 8, 8, 8)
