@@ -62,9 +62,7 @@ class MeanField(nn.Module):
         """The variances, σ²."""
         return self.sigma.square()
 
-    def forward(
-        self, *inputs: Any, samples: int = 10, generator: torch.Generator | None = None, **options: Any
-    ) -> Any:
+    def forward(self, *inputs: Any, samples: int = 10, generator: torch.Generator | None = None, **options: Any) -> Any:
         """The module's outputs under ``samples`` draws of the weights, shaped (samples, batch, ...).
 
         Each draw serves the whole batch. Sampling goes on in ``eval()`` mode.
@@ -134,9 +132,7 @@ class MeanField(nn.Module):
         """Take μ and ρ from a file made by ``save``, or from one of the authors' checkpoints."""
         state = weights.read_posterior(Path(path))
         if state["mu"].shape != self.mu.shape:
-            raise ValueError(
-                f"{path} holds {state['mu'].numel():,} weights; this network has {len(self.mu):,}"
-            )
+            raise ValueError(f"{path} holds {state['mu'].numel():,} weights; this network has {len(self.mu):,}")
         self.load_state_dict(state)
         return self
 

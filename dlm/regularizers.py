@@ -6,7 +6,7 @@ from torch import Tensor
 
 
 def kl(mu: Tensor, variance: Tensor, *, prior_variance: float = 0.05) -> Tensor:
-    r""":math:`\mathrm{KL}(q \| N(0, s)) = \frac12 \sum (\frac{\sigma^2 + \mu^2}{s} - \log\frac{\sigma^2}{s} - 1)`."""  # noqa: E501
+    r""":math:`\mathrm{KL}(q \| N(0, s)) = \frac12 \sum (\frac{\sigma^2 + \mu^2}{s} - \log\frac{\sigma^2}{s} - 1)`."""
     ratio = variance / prior_variance
     return (ratio + mu.square() / prior_variance - ratio.log() - 1).sum() / 2
 
@@ -19,9 +19,7 @@ def collapsed_mean(mu: Tensor, variance: Tensor, *, gamma: float = 0.3, alpha: f
     return ((variance + alpha * mu.square()) / gamma - variance.log() - math.log(alpha)).sum() / 2
 
 
-def collapsed_mv(
-    mu: Tensor, variance: Tensor, *, alpha: float = 0.5, beta: float = 0.01, delta: float = 0.1
-) -> Tensor:
+def collapsed_mv(mu: Tensor, variance: Tensor, *, alpha: float = 0.5, beta: float = 0.01, delta: float = 0.1) -> Tensor:
     r"""Appendix C.4, "mv": the prior's mean and variance are learnt.
 
     :math:`\sum ((\alpha + \frac12) \log(\beta + \frac{\delta\mu^2 + \sigma^2}{2}) - \frac12\log\sigma^2)`

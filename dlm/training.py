@@ -151,9 +151,7 @@ def train_epoch(
     return sums / seen
 
 
-def batch_terms(
-    q: MeanField, recipe: Recipe, examples: int, noise: Tensor, *batch: Tensor
-) -> tuple[Tensor, Tensor]:
+def batch_terms(q: MeanField, recipe: Recipe, examples: int, noise: Tensor, *batch: Tensor) -> tuple[Tensor, Tensor]:
     """The objective of one batch, and the three numbers that an epoch reports."""
     log_lik = recipe.likelihood(predict(q, noise, batch[:-1], recipe.precision), batch[-1])
     objective = loss = recipe.objective(log_lik)
@@ -196,9 +194,7 @@ def _compiled(function: Callable[..., Any], device: torch.device) -> Callable[..
         try:
             return current(*arguments)
         except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
-            warnings.warn(
-                f"running eagerly: the model does not compile ({type(error).__name__})", stacklevel=2
-            )
+            warnings.warn(f"running eagerly: the model does not compile ({type(error).__name__})", stacklevel=2)
             current = function
             return function(*arguments)
 

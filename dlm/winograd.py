@@ -31,9 +31,7 @@ def convolve(x: Tensor, prepared: Tensor, bias: Tensor, kernel: int) -> Tensor:
     forward, _, back = _transforms(size, kernel, x.dtype)
     if size == TILE:  # one tile: each transform is a single product over all its pixels
         values = (forward @ x.reshape(size**2, -1)).view(-1, batch, channels)
-        return torch.addmm(bias.repeat(batch), back, torch.bmm(values, prepared).flatten(1)).view(
-            size, size, batch, -1
-        )
+        return torch.addmm(bias.repeat(batch), back, torch.bmm(values, prepared).flatten(1)).view(size, size, batch, -1)
     values = _along_both_axes(forward, x).view(len(prepared), -1, channels)  # _, (tile column, batch), _
     products = torch.bmm(values, prepared).view(len(forward), len(forward), -1)
     return _along_both_axes(back, products).view(size, size, batch, -1) + bias

@@ -28,9 +28,7 @@ def test_loss_and_gradients_equal_the_baseline(name, objective):
     ours, _ = training.batch_terms(q, recipe, 500, noise, x, y)
     plain = baseline.objective(baseline.plain(network), q.mu, q.rho, noise, x, y, 500, objective)
     torch.testing.assert_close(ours, plain, rtol=1e-12, atol=0)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(v, [q.mu, q.rho]) for v in (ours, plain)), rtol=1e-8, atol=1e-11
-    )
+    torch.testing.assert_close(*(torch.autograd.grad(v, [q.mu, q.rho]) for v in (ours, plain)), rtol=1e-8, atol=1e-11)
 
 
 @pytest.mark.parametrize(("size", "kernel"), [(4, 2), (8, 2), (4, 3), (16, 3)])

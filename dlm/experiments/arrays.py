@@ -74,9 +74,7 @@ def labelled(path: Path, xs: list[Array], ys: list[Array], task: str | None) -> 
     else:
         targets, classes = codes.astype(np.int64), len(names)
         if classes > min(MAX_CLASSES, len(y) / 2):
-            raise InputError(
-                f"{path}: {classes} classes in {len(y)} examples is too many: is this the right target?"
-            )
+            raise InputError(f"{path}: {classes} classes in {len(y)} examples is too many: is this the right target?")
     parts = [Split(x, part) for x, part in zip(xs, np.split(targets, [len(ys[0])]))]
     train, test = parts if len(parts) == 2 else parts[0].divide()
     return Source(train, test, classes, path.name)
@@ -98,16 +96,12 @@ def read_npz(path: Path) -> tuple[list[Array], list[Array]]:
         if x.dtype.kind not in "biuf" or not 1 <= x.ndim <= 4 or not x.size:
             raise InputError(f"{path}: {x_name} must be numeric rows or images, not {x.dtype} {x.shape}")
         if y.shape not in ((len(x),), (len(x), 1)):
-            raise InputError(
-                f"{path}: {y_name} is shaped {y.shape}; it needs one target for each of {len(x)} rows"
-            )
+            raise InputError(f"{path}: {y_name} is shaped {y.shape}; it needs one target for each of {len(x)} rows")
         if x.dtype.kind == "f" and not np.isfinite(x).all():
             row = np.argmin(np.isfinite(x.reshape(len(x), -1)).all(1))
             raise InputError(f"{path}: {x_name}[{row}] has a missing or infinite value: mend or drop it")
     if xs[0].shape[1:] != xs[-1].shape[1:]:
-        raise InputError(
-            f"{path}: x_train's examples are {xs[0].shape[1:]}, but x_test's are {xs[-1].shape[1:]}"
-        )
+        raise InputError(f"{path}: x_train's examples are {xs[0].shape[1:]}, but x_test's are {xs[-1].shape[1:]}")
     ys = [y.reshape(-1).astype(str) if y.dtype.kind == "S" else y.reshape(-1) for y in ys]
     if xs[0].ndim <= 2:
         return [x.reshape(len(x), -1).astype(np.float64) + 0.0 for x in xs], ys
@@ -120,20 +114,14 @@ def images(path: Path, parts: list[Array]) -> list[Array]:
     if len(shape) == 3:
         first, last = shape[0] in (1, 3, 4), shape[2] in (1, 3, 4)
         if first == last:
-            raise InputError(
-                f"{path}: cannot tell the channels of images shaped {shape}: use 1, 3 or 4, at one end"
-            )
+            raise InputError(f"{path}: cannot tell the channels of images shaped {shape}: use 1, 3 or 4, at one end")
         parts = [np.moveaxis(x, 1, -1) if first else x for x in parts]
     low, high = float(parts[0].min()), float(parts[0].max())
     if low >= 0 and high <= 255:
         low, high = 0, (1 if high <= 1 else 255)
 
     def as_bytes(image: Array) -> Array:
-        return (
-            np.rint((image.astype(np.float64) - low) * (255 / (high - low or 1)))
-            .clip(0, 255)
-            .astype(np.uint8)
-        )
+        return np.rint((image.astype(np.float64) - low) * (255 / (high - low or 1))).clip(0, 255).astype(np.uint8)
 
     if parts[0].shape[1:] == (SIDE, SIDE, 3) and high == 255 and all(x.dtype == np.uint8 for x in parts):
         return [np.ascontiguousarray(x) for x in parts]

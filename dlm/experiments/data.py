@@ -42,7 +42,7 @@ def subset(run: Run) -> Subset:
     if run.scale == "paper" and sizes != (complete := named.COMPLETE.get(run.dataset, sizes)):
         raise InputError(
             f"the paper scale needs all {complete[0]:,} + {complete[1]:,} images of {run.dataset}, but "
-            f"{source.origin} has {sizes[0]:,} + {sizes[1]:,}: remove it to use the official files, or use the small scale"
+            f"{source.origin} has {sizes[0]:,} + {sizes[1]:,}: get a complete copy, or use the small scale"
         )
     train, test = source.train.in_order(), source.test.in_order()[: scale.test]
     cap = scale.train or len(train)
@@ -62,5 +62,5 @@ def read(run: Run) -> Source:
     if path.is_dir():
         from dlm.experiments import folders
 
-        return labelled(path, *folders.read(path), run.task)
+        return labelled(path, *folders.read(path), run.task or "classification")
     return labelled(path, *read_npz(path), run.task)

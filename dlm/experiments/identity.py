@@ -26,9 +26,7 @@ def dataset_name(value: object) -> str:
         return name
     path = Path(text).expanduser()
     if not text or not path.exists():
-        raise InputError(
-            f"unknown data set {text!r}: choose from {', '.join(NAMED)}, or give a path that exists"
-        )
+        raise InputError(f"unknown data set {text!r}: choose from {', '.join(NAMED)}, or give a path that exists")
     if not path.is_dir() and path.suffix.lower() not in (*TABLES, ".npz"):
         raise InputError(f"{text} cannot be read: give a .csv, .tsv or .npz file, or a folder of images")
     return str(path.absolute())
@@ -55,26 +53,18 @@ def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
             check_size(path, sum(member.file_size for member in archive.infolist()))
             for name in archive.namelist():
                 with archive.open(name) as file:
-                    read = (
-                        npy.read_array_header_1_0
-                        if npy.read_magic(file)[0] == 1
-                        else npy.read_array_header_2_0
-                    )
+                    read = npy.read_array_header_1_0 if npy.read_magic(file)[0] == 1 else npy.read_array_header_2_0
                     shapes[name.removesuffix(".npy").lower()] = read(file)[0]
     except InputError:
         raise
     except (zipfile.BadZipFile, ValueError) as error:
-        raise InputError(
-            f"{path} is not a whole .npz file ({error}): save it again with numpy.savez"
-        ) from None
+        raise InputError(f"{path} is not a whole .npz file ({error}): save it again with numpy.savez") from None
     return shapes
 
 
 def check_size(path: Path, size: int, limit: int = MAX_BYTES) -> None:
     if size > limit:
-        raise InputError(
-            f"{path} needs {size / 2**30:.1f} GiB; the limit is {limit / 2**30:g} GiB: use a sample of it"
-        )
+        raise InputError(f"{path} needs {size / 2**30:.1f} GiB; the limit is {limit / 2**30:g} GiB: use a sample of it")
 
 
 def visible_files(folder: Path) -> list[Path]:
@@ -124,9 +114,7 @@ def _local_sources(module: str) -> dict[str, bytes]:
     if path is None and module.isidentifier() and (spec := find_spec(module)) and spec.origin:
         root, path = str(Path(spec.origin).parent), Path(spec.origin)
     if path is None:
-        raise InputError(
-            f"no module {module!r}: run from the folder that holds it, or add that to PYTHONPATH"
-        )
+        raise InputError(f"no module {module!r}: run from the folder that holds it, or add that to PYTHONPATH")
     sources, waiting = {}, [(module, path)]
     while waiting:
         name, path = waiting.pop()
@@ -146,9 +134,7 @@ def _local_sources(module: str) -> dict[str, bytes]:
                 base = package[: len(package) - node.level + 1] if node.level else []
                 base = [*base, node.module] if node.module else base
                 imported = [".".join(base), *(".".join([*base, alias.name]) for alias in node.names)]
-            waiting += [
-                (n, p) for n in imported if n.partition(".")[0] != "dlm" and (p := _find(n, [root])[1])
-            ]
+            waiting += [(n, p) for n in imported if n.partition(".")[0] != "dlm" and (p := _find(n, [root])[1])]
     return sources
 
 

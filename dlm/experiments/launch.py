@@ -80,9 +80,7 @@ def _drain(todo: list[Job], store: Store, pool: Pool, deadline: float) -> dict[J
                 if failed := [run for run in job.inputs if run in failures]:
                     failures[job] = RunError(f"{failed[0].key} failed")
                     waiting.remove(job)
-                elif (
-                    len(running) < pool.slots and open_jobs.isdisjoint(job.inputs) and time.time() < deadline
-                ):
+                elif len(running) < pool.slots and open_jobs.isdisjoint(job.inputs) and time.time() < deadline:
                     pool.start(job, store, deadline)
                     waiting.remove(job)
                     running.add(job)
@@ -96,11 +94,9 @@ def _drain(todo: list[Job], store: Store, pool: Pool, deadline: float) -> dict[J
                     if not isinstance(problem, InputError) and (waiting or running):
                         bar.write(f"{job.key} failed: {problem}", file=bar.fp)
                 else:
-                    finished += size[job] * (1 if store.find(job) else _share_done(job, store))
-            bar.set_description_str(
-                f"{len(todo) - len(waiting) - len(running)}/{len(todo)} jobs", refresh=False
-            )
-            done = finished + sum(size[job] * _share_done(job, store) for job in running)
+                    finished += size[job] * (1 if store.find(job) else share_done(job, store))
+            bar.set_description_str(f"{len(todo) - len(waiting) - len(running)}/{len(todo)} jobs", refresh=False)
+            done = finished + sum(size[job] * share_done(job, store) for job in running)
             bar.update(max(0, min(done, bar.total) - bar.n))
     return failures
 
@@ -120,7 +116,7 @@ def _bar(total: float, stack: ExitStack) -> tqdm:
     )
 
 
-def _share_done(job: Job, store: Store) -> float:
+def share_done(job: Job, store: Store) -> float:
     """From the checkpoint, which local and Slurm workers both write."""
     if not isinstance(job, Run):
         return 0.0

@@ -17,9 +17,7 @@ from dlm.experiments.spec import Job
 from dlm.experiments.store import Store
 
 # Keep freed memory, in huge pages: otherwise glibc hands activations back to the kernel at every step.
-MALLOC = (
-    "glibc.malloc.hugetlb=1:glibc.malloc.trim_threshold=4000000000:glibc.malloc.mmap_threshold=1000000000"
-)
+MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.trim_threshold=4000000000:glibc.malloc.mmap_threshold=1000000000"
 
 
 def attempt(job: Job, store: Store, machine: Machine, deadline: float) -> Problem | None:
@@ -31,9 +29,7 @@ def attempt(job: Job, store: Store, machine: Machine, deadline: float) -> Proble
     except Problem as problem:
         return problem
     except OSError as error:
-        return InputError(
-            f"{error.filename or store.folder}: {error.strerror or error}; mend that, or set DLM_RUNS"
-        )
+        return InputError(f"{error.filename or store.folder}: {error.strerror or error}; mend that, or set DLM_RUNS")
     except FloatingPointError as error:
         return RunError(str(error))
     except Exception as error:
@@ -57,14 +53,12 @@ class Workers:
         os.environ.setdefault("GLIBC_TUNABLES", MALLOC)
         # A fork server imports torch once for all workers, and has started no threads and no CUDA.
         self._context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
-        self._context.set_forkserver_preload(["dlm.experiments.worker", "torch._dynamo"])
+        self._context.set_forkserver_preload(["dlm.experiments.worker", "torch._dynamo", "sklearn.datasets"])
 
     def start(self, job: Job, store: Store, deadline: float) -> None:
         ours, theirs = self._context.Pipe()
         machine = self._free.pop()
-        process = self._context.Process(
-            target=_serve, args=(theirs, dict(os.environ), job, store, machine, deadline)
-        )
+        process = self._context.Process(target=_serve, args=(theirs, dict(os.environ), job, store, machine, deadline))
         process.start()
         theirs.close()
         self._running[job] = process, ours, machine
@@ -76,9 +70,7 @@ class Workers:
                 try:
                     outcomes[job] = pipe.recv()
                 except (EOFError, ConnectionError):
-                    outcomes[job] = RunError(
-                        "its worker was killed (out of memory?); the same command resumes it"
-                    )
+                    outcomes[job] = RunError("its worker was killed (out of memory?); the same command resumes it")
                 process.join()
                 self._free.append(machine)
                 del self._running[job]

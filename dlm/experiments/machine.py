@@ -25,9 +25,7 @@ class Machine:
 
     def __post_init__(self) -> None:
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
-            raise InputError(
-                f"unknown device {self.device!r}: choose from auto, cpu, cuda, cuda:0, cuda:1, ..."
-            )
+            raise InputError(f"unknown device {self.device!r}: choose from auto, cpu, cuda, cuda:0, cuda:1, ...")
         one_of("precision", self.precision, ("auto", "float32", "bfloat16"))
         whole("threads", self.threads, 1, 1024)
 
@@ -40,9 +38,7 @@ class Machine:
         gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
         chosen = [gpu for gpu in gpus if self.device in ("auto", "cuda", gpu)]
         if not chosen and self.device != "auto":
-            raise InputError(
-                f"there is no device {self.device} here: choose from {', '.join(['cpu', *gpus])}"
-            )
+            raise InputError(f"there is no device {self.device} here: choose from {', '.join(['cpu', *gpus])}")
         return chosen or ["cpu"]
 
     def resolved(self) -> "Machine":
@@ -86,8 +82,6 @@ def _commit() -> str | None:
         return None
 
     def git(*arguments: str) -> str:
-        return subprocess.run(
-            ["git", "-C", CHECKOUT, *arguments], capture_output=True, text=True
-        ).stdout.strip()
+        return subprocess.run(["git", "-C", CHECKOUT, *arguments], capture_output=True, text=True).stdout.strip()
 
     return git("rev-parse", "--short=12", "HEAD") + ("+" if git("status", "--porcelain", "dlm") else "")

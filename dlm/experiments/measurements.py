@@ -1,13 +1,30 @@
 """Measurements on trained posteriors. Each returns the ``values`` of a record."""
 
 from collections.abc import Callable
+from copy import deepcopy
+from itertools import islice
 from typing import Any
 
+import torch
+from torch import Tensor
+
+from dlm import evaluation, objectives, training
+from dlm.batches import Batches
+from dlm.experiments import data
+from dlm.experiments.arrays import Split
+from dlm.experiments.errors import InputError
+from dlm.experiments.scales import TEST_SAMPLES
+from dlm.experiments.spec import Run
 from dlm.experiments.store import columns
 from dlm.experiments.task import Task
 from dlm.posterior import MeanField
+from dlm.randomness import stream
 
 Values = dict[str, Any]
+TEST_SIZES = (1, 2, 5, 10, 20, 50, 100)
+VARIANCE_FACTORS = (0, 0.25, 0.5, 1, 1.5, 2)
+HARDEST_PERCENT = (0, 1, 2, 5, 10, 20, 30, 50, 70, 90)
+GRADIENT_DRAWS = 40
 
 
 def path(task: Task, start: MeanField, end: MeanField) -> Values:
@@ -25,9 +42,139 @@ def _along(task: Task, start: MeanField, end: MeanField, tenths: range, linear_i
     return columns([{"alpha": alpha, **task.measure(q, _last_epoch(task))} for alpha, q in points])
 
 
+def samples(task: Task, q: MeanField) -> Values:
+    """Test NLL against the number of draws: the mean over disjoint groups of 100 draws."""
+    log_lik = evaluation.log_likelihoods(_outputs(task, q, task.test, TEST_SIZES[-1]), task.likelihood)
+    nll = [torch.stack([objectives.dlm_loss(group) for group in log_lik.split(m)]).mean() for m in TEST_SIZES]
+    return {"samples": list(TEST_SIZES), "test_nll": [value.item() + task.log_unit for value in nll]}
+
+
+def validation(task: Task, q: MeanField) -> Values:
+    """NLL on the rows that a choice may use, and on those that then report it."""
+    choice, report, spare = _choice_and_report(task)
+    return {"validation_nll": _nll(task, q, choice), "test_nll": _nll(task, q, report), "spare_rows": spare}
+
+
+def gap(task: Task, first: MeanField, second: MeanField) -> Values:
+    """Two posteriors' NLL after temperature scaling, and their difference without the hardest examples."""
+    from scipy.optimize import minimize_scalar
+
+    _needs_classes(task, "temperature scaling")
+    choice, report, spare = _choice_and_report(task)
+
+    def tempered(temperature: float, results: list[Any]) -> float:
+        scaled = [(logits / temperature, y) for logits, y in results]
+        return objectives.dlm_loss(evaluation.log_likelihoods(scaled, task.likelihood)).item()
+
+    rows, losses = [], []
+    for q in first, second:
+        fitted_on, results = _outputs(task, q, choice), _outputs(task, q, report)
+        best = float(minimize_scalar(tempered, bounds=(0.1, 10), args=(fitted_on,), method="bounded").x)
+        rows.append({"temperature": best, "nll": tempered(1, results), "tempered_nll": tempered(best, results)})
+        losses.append(-objectives.log_mean_exp(evaluation.log_likelihoods(results, task.likelihood)))
+    difference = (losses[1] - losses[0])[(losses[0] + losses[1]).argsort(descending=True)]
+    rest = [difference[len(difference) * percent // 100 :].mean().item() for percent in HARDEST_PERCENT]
+    return columns(rows) | {"hardest_percent": list(HARDEST_PERCENT), "difference": rest, "spare_rows": spare}
+
+
+def foreign(task: Task, *posteriors: MeanField) -> Values:
+    """Predictive entropy on the test set and on data from elsewhere, and how well it tells them apart."""
+    from sklearn.metrics import roc_auc_score
+
+    _needs_classes(task, "predictive entropy")
+    own = task.subset.test
+    if task.images:
+        name = "cifar10" if task.run.dataset == "svhn" else "svhn"
+        other = data.subset(Run(name, scale=task.run.scale))
+        x, origin = other.test.x, {"name": name, **other.describe()}
+    else:
+        order = torch.randperm(own.x.shape[1], generator=stream(0, "foreign")).numpy()
+        x, origin = own.x[:, order], {"name": "the test rows with their columns shuffled"}
+    elsewhere = task.batches(Split(x, own.y[:1].repeat(len(x))))
+
+    def entropy(q: MeanField, batches: Batches) -> Tensor:
+        predicted = torch.cat([logits.softmax(-1).mean(0) for logits, _ in _outputs(task, q, batches)])
+        return torch.special.entr(predicted).sum(-1).cpu()
+
+    rows = []
+    for q in posteriors:
+        home, away = entropy(q, task.test), entropy(q, elsewhere)
+        auroc = float(roc_auc_score([0] * len(home) + [1] * len(away), torch.cat([home, away])))
+        rows.append({"entropy": home.mean().item(), "foreign_entropy": away.mean().item(), "auroc": auroc})
+    return columns(rows) | {"foreign": origin}
+
+
+@torch.no_grad()
+def swap(task: Task, *pair: MeanField) -> Values:
+    """``test_nll[i][j]`` has posterior i's means and j's variances. Also scaled variances, and σ by layer."""
+
+    def nll(means: MeanField, sigma: Tensor) -> float:
+        q = deepcopy(means)
+        q.set_sigma(sigma)
+        return _nll(task, q, task.test)
+
+    layers = [{name: s for name, s in q.by_name(q.sigma).items() if s.ndim > 1} for q in pair]
+    return {
+        "test_nll": [[nll(means, variances.sigma) for variances in pair] for means in pair],
+        "variance_factor": list(VARIANCE_FACTORS),
+        "scaled_nll": [[nll(q, q.sigma * factor**0.5) for factor in VARIANCE_FACTORS] for q in pair],
+        "layer": list(layers[0]),
+        "mean_sigma": [[sigma.mean().item() for sigma in by_name.values()] for by_name in layers],
+    }
+
+
+def gradients(task: Task, q: MeanField) -> Values:
+    """Both losses' gradients at one posterior, over the same fresh batches and noise.
+
+    The signal-to-noise ratio is ‖E g‖ / √(E‖g − E g‖²), with ‖E g‖² corrected for the finite draws.
+    """
+    generator = stream(task.run.seed, "gradients", 0, task.device)
+    batches = (batch for _ in range(GRADIENT_DRAWS) for batch in task.train.draw(generator, q.mu))
+    drawn: dict[str, list[Tensor]] = {}
+    effective = []
+    for x, y in islice(batches, GRADIENT_DRAWS):
+        outputs = training.predict(q, q.noise(task.run.samples, generator), [x], task.precision)
+        log_lik = task.likelihood(outputs, y)
+        effective.append(objectives.effective_samples(log_lik).item())
+        for name, loss in objectives.BY_NAME.items():
+            pair = torch.autograd.grad(loss(log_lik), [q.mu, q.rho], retain_graph=True)
+            for part, gradient in zip(("mu", "rho"), pair):
+                drawn.setdefault(f"{name}_{part}_snr", []).append(gradient)
+
+    def ratio(draws: Tensor) -> float:
+        noise = draws.var(0).sum()
+        return (draws.mean(0).square().sum() / noise - 1 / len(draws)).clamp(min=0).sqrt().item()
+
+    ratios = {name: ratio(torch.stack(draws).double()) for name, draws in drawn.items()}
+    return {"effective_samples": sum(effective) / len(effective), **ratios}
+
+
+def _choice_and_report(task: Task) -> tuple[Batches, Batches, bool]:
+    """Spare training rows and the test set; or, where the scale leaves too few, the test set's two halves."""
+    spare, test = task.subset.validation, task.subset.test
+    if len(spare) >= len(test) / 2:
+        return task.batches(spare), task.test, True
+    return task.batches(test[::2]), task.batches(test[1::2]), False
+
+
+def _needs_classes(task: Task, what: str) -> None:
+    if not task.subset.classes:
+        raise InputError(f"{what} is measured for classification only: choose another data set or study")
+
+
+def _outputs(task: Task, q: MeanField, batches: Batches, draws: int = TEST_SAMPLES) -> list[Any]:
+    return task.outputs(q, batches, draws, "test", _last_epoch(task))
+
+
+def _nll(task: Task, q: MeanField, batches: Batches) -> float:
+    return task.score(_outputs(task, q, batches))["nll"]
+
+
 def _last_epoch(task: Task) -> int:
     """Measurements reuse the random streams of their first run's last evaluation."""
     return task.run.start + task.run.length
 
 
-KINDS: dict[str, Callable[..., Values]] = {"path": path, "rho_path": rho_path}
+KINDS: dict[str, Callable[..., Values]] = {
+    kind.__name__: kind for kind in (path, rho_path, samples, validation, gap, foreign, swap, gradients)
+}

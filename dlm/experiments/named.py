@@ -4,13 +4,13 @@ import os
 import socket
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 
 import numpy as np
 from filelock import FileLock
 
 from dlm.experiments.arrays import Array, Source, Split, images, read_npz
 from dlm.experiments.errors import InputError
+from dlm.experiments.store import data_folder
 
 CLASSES = {"cifar10": 10, "cifar100": 100, "stl10": 10, "svhn": 10}
 COMPLETE = {
@@ -20,10 +20,6 @@ COMPLETE = {
     "svhn": (73_257, 26_032),
 }
 STALL_SECONDS = 30.0
-
-
-def data_folder() -> Path:
-    return Path(os.environ.get("DLM_DATA") or "data").expanduser().absolute()
 
 
 def read(name: str) -> Source:
@@ -44,9 +40,7 @@ def read(name: str) -> Source:
         if min(y.min() for y in ys) == 0:
             raise InputError(f"{path}: labels run from 0 to {classes}, but {name} has {classes} classes")
         ys = [y % 10 if name == "svhn" else y - 1 for y in ys]  # SVHN calls its zero 10; others count from 1
-    return Source(
-        Split(xs[0], ys[0]), Split(xs[1], ys[1]), classes, path.name if path.exists() else "torchvision"
-    )
+    return Source(Split(xs[0], ys[0]), Split(xs[1], ys[1]), classes, path.name if path.exists() else "torchvision")
 
 
 def _official(name: str) -> tuple[list[Array], list[Array]]:
@@ -78,8 +72,6 @@ def _official(name: str) -> tuple[list[Array], list[Array]]:
         with FileLock(folder / f"{name}.lock"), redirect_stdout(sys.stderr):
             return load(download=True)
     except Exception as error:  # urllib, http.client, tarfile and torchvision each have their own
-        raise InputError(
-            f"{name} is missing and its download failed ({error}): try again, or {way_out}"
-        ) from None
+        raise InputError(f"{name} is missing and its download failed ({error}): try again, or {way_out}") from None
     finally:
         socket.setdefaulttimeout(usual)

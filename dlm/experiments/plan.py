@@ -4,9 +4,10 @@ import sys
 from collections.abc import Iterable
 from statistics import median
 
-from dlm.experiments import identity
+from dlm.experiments import data, identity, named
+from dlm.experiments.scales import TEST_SAMPLES, TRAIN_SAMPLES, is_evaluated
 from dlm.experiments.spec import Job, Measurement, Run
-from dlm.experiments.store import Record, Store
+from dlm.experiments.store import Record, Store, data_folder
 
 # Frozen passes that a measurement costs, in evaluations (one pass over the test set and one over the training set).
 EVALUATIONS = {"path": 11, "rho_path": 14, "samples": 5, "gap": 8, "foreign": 2, "swap": 8, "gradients": 4}
@@ -36,16 +37,19 @@ def missing(jobs: Iterable[Job], store: Store) -> list[Job]:
     return list(todo)
 
 
+def with_inputs(jobs: Iterable[Job]) -> dict[Job, None]:
+    """The jobs, each once and after the runs it needs."""
+    return {item: None for job in jobs for item in (*with_inputs(job.inputs), job)}
+
+
 def check_data(jobs: list[Job], store: Store) -> None:
     """Read the data that work needs, or that local records rest on, and use only records made from it."""
-    from dlm.experiments import data, named
-
     groups: dict[str, list[Job]] = {}
     for job in jobs:
         groups.setdefault(job.run.group, []).append(job)
     for group, members in groups.items():
         run = members[0].run
-        may_have_changed = (named.data_folder() / f"{run.dataset}.npz").exists() and any(
+        may_have_changed = (data_folder() / f"{run.dataset}.npz").exists() and any(
             store.path(job, "json").exists() for job in members
         )
         if not (missing(members, store) or (run.dataset in identity.NAMED and may_have_changed)):
@@ -54,9 +58,7 @@ def check_data(jobs: list[Job], store: Store) -> None:
         if run.dataset not in identity.NAMED:
             task = f"classification, {found['classes']} classes" if found["classes"] else "regression"
             inferred = "" if run.task else " (inferred; set task to overrule it)"
-            say(
-                f"{found['source']}: {task}{inferred}; {found['train']:,} training and {found['test']:,} test rows"
-            )
+            say(f"{found['source']}: {task}{inferred}; {found['train']:,} training and {found['test']:,} test rows")
         if store.fingerprint(run) not in (None, found["fingerprint"]):
             say(
                 f"Your {run.dataset} (fingerprint {found['fingerprint']}) is not the copy behind the stored records "
@@ -71,11 +73,8 @@ def say(message: str) -> None:
 
 def passes(job: Job) -> float:
     """A job's size, in forward and backward passes of one image through the small scale's AlexNet."""
-    from dlm.experiments.named import COMPLETE
-    from dlm.experiments.scales import TEST_SAMPLES, TRAIN_SAMPLES, is_evaluated
-
     run, scale = job.run, job.run.settings
-    train, test = COMPLETE.get(run.dataset, (1438, 359) if run.dataset == "digits" else (10_000, 5_000))
+    train, test = named.COMPLETE.get(run.dataset, (1438, 359) if run.dataset == "digits" else (10_000, 5_000))
     train, test = min(train, scale.train or train), min(test, scale.test or test)
     evaluation = (train * TRAIN_SAMPLES + test * TEST_SAMPLES) / 3
     if isinstance(job, Measurement):

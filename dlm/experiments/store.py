@@ -19,7 +19,17 @@ Record = dict[str, Any]
 
 
 def runs_folder() -> Path:
-    return Path(os.environ.get("DLM_RUNS") or "runs").expanduser().absolute()
+    return _folder("DLM_RUNS", "runs")
+
+
+def data_folder() -> Path:
+    return _folder("DLM_DATA", "data")
+
+
+def _folder(variable: str, name: str) -> Path:
+    """Anywhere in a checkout, the default lies at its top: notebooks run from book/, commands from above it."""
+    home = CHECKOUT if PUBLISHED.exists() and Path.cwd().is_relative_to(CHECKOUT) else Path.cwd()
+    return Path(os.environ.get(variable) or home / name).expanduser().absolute()
 
 
 @dataclass
@@ -66,11 +76,7 @@ class Store:
         """The file with the weights of the run's record. Few of the published runs have one."""
         record = self.find(run)
         for path, candidate in self.stored(run):
-            if (
-                record
-                and candidate["weights"] == record["weights"]
-                and path.with_suffix(".safetensors").exists()
-            ):
+            if record and candidate["weights"] == record["weights"] and path.with_suffix(".safetensors").exists():
                 return path.with_suffix(".safetensors")
         return None
 
@@ -106,11 +112,7 @@ def read(path: Path) -> Record:
         record = json.loads(path.read_bytes())
         version = record["format"]
         if version <= FORMAT:
-            body = (
-                ("curves", "training", "weights", "test_nll")
-                if "run" in record
-                else ("measurement", "values")
-            )
+            body = ("curves", "training", "weights", "test_nll") if "run" in record else ("measurement", "values")
             _ = (
                 [record[name] for name in (*body, "inputs")],
                 record["data"]["fingerprint"],

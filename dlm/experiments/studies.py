@@ -6,6 +6,7 @@ A name is a run ("E", "D smoothed"), a path between two runs ("E→D"), or anoth
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from dlm.experiments.errors import one_of
@@ -34,9 +35,7 @@ def job(name: str, base: Run) -> Job:
     """The work that ``name`` stands for, with the data, network, scale and seed of ``base``."""
     kind, _, runs = name.rpartition(": ")
     if kind or "→" in name:
-        return Measurement(
-            kind or "path", tuple(run(part, base) for part in runs.replace("→", ", ").split(", "))
-        )
+        return Measurement(kind or "path", tuple(run(part, base) for part in runs.replace("→", ", ").split(", ")))
     return run(name, base)
 
 
@@ -78,8 +77,9 @@ class Study:
     core: bool = False  # behind claims 1 to 13, which get five seeds in the main cell at the small scale
     elsewhere: tuple[str, ...] | None = None  # what its other cells need, where that is less
 
-    def seeds(self, cell: Run) -> int:
-        return 5 if self.core and (cell.dataset, cell.network, cell.scale) == (*MAIN, "small") else 3
+
+def planned_seeds(cell: Run, core: bool) -> int:
+    return 5 if core and (cell.dataset, cell.network, cell.scale) == (*MAIN, "small") else 3
 
 
 STUDIES = {
@@ -94,9 +94,9 @@ STUDIES = {
     "c2_smoothing": Study((*PAIR, *both("smoothed")), CIFARS),
     "c3_bounded": Study((*PAIR, *both(*BOUNDS)), CIFARS),
     "c4_collapsed": Study((*PAIR, *both("mean", "mv", "eb")), CIFARS),
-    "deviations": Study(("E→D", "rho_path: E, D", "E smoothed", "E smoothed after", "E b3", "E b3 paper")),
-    "why_gap": Study((*measured("samples", *PAIR), "gap: E, D", "foreign: E, D")),
-    "why_swap": Study(("E→D", "swap: E, D")),
+    "deviations": Study((*PAIR, "E→D", "rho_path: E, D", "E smoothed", "E smoothed after", "E b3", "E b3 paper")),
+    "why_gap": Study((*PAIR, *measured("samples", *PAIR), "gap: E, D", "foreign: E, D")),
+    "why_swap": Study((*PAIR, "E→D", "swap: E, D")),
     "why_gradient": Study((*PAIR, *measured("gradients", *both("early"), *PAIR))),
     "why_start": Study((*PAIR, *both("wide start"))),
     "why_between": Study((*POWERS, *measured("validation", *POWERS))),
@@ -104,23 +104,23 @@ STUDIES = {
 QUESTIONS = tuple(name for name in STUDIES if name.startswith("why_"))
 
 
-def cell_of(pair: Cell, scale: str) -> Run:
-    return Run(*pair, scale)
+def cells(usual: Iterable[Cell], scale: str, **chosen: Any) -> list[Run]:
+    """The usual cells, with a chosen network put in; or the one cell of a chosen data set."""
+    chosen = {name: value for name, value in chosen.items() if value is not None}
+    if "dataset" in chosen:
+        return [Run(scale=scale, **chosen)]
+    return list(dict.fromkeys(Run(*pair, scale).but(**chosen) for pair in usual))
 
 
 def jobs(study: str, scale: str, seeds: Iterable[int] | None = None, **chosen: Any) -> list[Job]:
     """A study's work, seed by seed: in its own cells, or in those that ``chosen`` picks."""
     plan = STUDIES[one_of("study", study, STUDIES, ", or all")]
-    chosen = {name: value for name, value in chosen.items() if value is not None}
-    if "dataset" in chosen:
-        cells = [Run(scale=scale, **chosen)]
-    else:
-        cells = list(dict.fromkeys(cell_of(pair, scale).but(**chosen) for pair in plan.cells))
+    places = cells(plan.cells, scale, **chosen)
     work = [
         (seed, job(name, cell.but(seed=seed)))
-        for cell in cells
-        for seed in (range(plan.seeds(cell)) if seeds is None else seeds)
-        for name in (plan.elsewhere if plan.elsewhere and cell != cells[0] else plan.names)
+        for cell in places
+        for seed in (range(planned_seeds(cell, plan.core)) if seeds is None else seeds)
+        for name in (plan.elsewhere if plan.elsewhere and cell != places[0] else plan.names)
     ]
     return [item for _, item in sorted(work, key=lambda pair: pair[0])]
 
@@ -139,3 +139,15 @@ def campaign(scale: str, seeds: Iterable[int] | None = None, **chosen: Any) -> l
                 step = 3 if study.core or name == "c1_cifar100" or name in QUESTIONS else 4
             rank[item] = min(rank.get(item, (step, run.seed)), (step, run.seed))
     return sorted(rank, key=rank.__getitem__)
+
+
+def name_of(work: Job) -> str:
+    """The book's name for a job, or nothing if it has none."""
+    base = work.run.cell.but(seed=work.run.seed)
+    return _names(base).get(work, "")
+
+
+@cache
+def _names(base: Run) -> dict[Job, str]:
+    names = [*both("early"), *(name for study in STUDIES.values() for name in study.names)]
+    return {job(name, base): name for name in names}

@@ -52,9 +52,7 @@ class Task:
             self._mean, self._std = torch.tensor(MEAN), torch.tensor(STD)
         else:
             self._mean, self._std = _moments(x.flatten(0, -2))
-        self.y_mean, self.y_std = (
-            (0.0, 1.0) if rows.classes else (rows.train.y.mean(), rows.train.y.std() or 1.0)
-        )
+        self.y_mean, self.y_std = (0.0, 1.0) if rows.classes else (rows.train.y.mean(), rows.train.y.std() or 1.0)
         self.likelihood: Callable[[Tensor, Tensor], Tensor] = (
             likelihoods.categorical if rows.classes else likelihoods.gaussian
         )
@@ -74,11 +72,7 @@ class Task:
 
     def batches(self, split: Split, **options: Any) -> Batches:
         x = self._inputs(split).sub_(self._mean).div_(self._std).float()
-        y = (
-            torch.tensor(split.y)
-            if self.subset.classes
-            else torch.tensor((split.y - self.y_mean) / self.y_std).float()
-        )
+        y = torch.tensor(split.y) if self.subset.classes else torch.tensor((split.y - self.y_mean) / self.y_std).float()
         tensors = (x.permute(0, 3, 1, 2) if self.images else x).to(self.device), y.to(self.device)
         return Batches(tensors, self.run.batch_size or self.run.settings.batch_size, **options)
 
@@ -115,9 +109,7 @@ class Task:
                 "it must be a function of the number of outputs that returns an nn.Module"
             ) from None
         if shape not in ([(2, outputs)] if self.subset.classes else [(2,), (2, 1), (2, 2)]):
-            raise InputError(
-                f"{run.network} gives outputs shaped {shape} for 2 examples; they must be (2, {outputs})"
-            )
+            raise InputError(f"{run.network} gives outputs shaped {shape} for 2 examples; they must be (2, {outputs})")
         return network
 
     def outputs(self, q: MeanField, batches: Batches, samples: int, purpose: str, epoch: int) -> list[Any]:
@@ -140,9 +132,7 @@ class Task:
         results = self.outputs(q, self.frozen, TRAIN_SAMPLES, "train", epoch)
         log_lik = evaluation.log_likelihoods(results, self.likelihood)
         kl = regularizers.kl(q.mu.double(), q.variance.double()).item() / self.train.examples
-        elbo, dlm = (
-            loss(log_lik).item() + self.log_unit for loss in (objectives.elbo_loss, objectives.dlm_loss)
-        )
+        elbo, dlm = (loss(log_lik).item() + self.log_unit for loss in (objectives.elbo_loss, objectives.dlm_loss))
         return {
             "test_nll": scores.pop("nll"),
             **scores,
@@ -151,9 +141,7 @@ class Task:
             "kl": kl,
             "elbo_objective": elbo + ETA * kl,
             "dlm_objective": dlm + ETA * kl,
-            "smoothed_dlm_objective": objectives.dlm_loss(log_lik, SMOOTHING).item()
-            + self.log_unit
-            + ETA * kl,
+            "smoothed_dlm_objective": objectives.dlm_loss(log_lik, SMOOTHING).item() + self.log_unit + ETA * kl,
             "mu_norm": q.mu.norm().item(),
             "sigma_max": q.sigma.max().item(),
         }

@@ -45,10 +45,7 @@ def _make(job: Job, store: Store, machine: Machine, deadline: float) -> None:
     task = Task(job.run, torch.device(machine.device), machine.precision)
     data = task.subset.describe()
     unchanged = job.run.but().key == job.run.key  # a fresh copy reads the user's files again
-    if (
-        not unchanged
-        or store.fingerprints.setdefault(job.run.group, data["fingerprint"]) != data["fingerprint"]
-    ):
+    if not unchanged or store.fingerprints.setdefault(job.run.group, data["fingerprint"]) != data["fingerprint"]:
         raise RunError("its data or network changed after the command began: run the command again")
     posteriors = [_trained(run, store, task) for run in job.inputs]
     basis = {"data": data, "inputs": [weights.digest(q.state_dict()) for q in posteriors]}
@@ -138,18 +135,14 @@ def _train(run: Run, q: MeanField, task: Task, store: Store, basis: Record, dead
     }
 
 
-def _save(
-    run: Run, q: MeanField, optimizer: torch.optim.Adam, store: Store, basis: Record, log: Record
-) -> None:
+def _save(run: Run, q: MeanField, optimizer: torch.optim.Adam, store: Store, basis: Record, log: Record) -> None:
     tensors = q.state_dict()
     for index, state in optimizer.state_dict()["state"].items():
         tensors |= {f"adam.{index}.{name}": value for name, value in state.items()}
     weights.write(store.path(run, "checkpoint"), tensors, basis=basis, log=log)
 
 
-def _resume(
-    run: Run, q: MeanField, optimizer: torch.optim.Adam, store: Store, basis: Record
-) -> Record | None:
+def _resume(run: Run, q: MeanField, optimizer: torch.optim.Adam, store: Store, basis: Record) -> Record | None:
     """Load the checkpoint if there is one for this data and parent, and return its log."""
     if not (path := store.path(run, "checkpoint")).exists():
         return None
