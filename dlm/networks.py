@@ -1,6 +1,5 @@
 """The paper's two networks and an MLP, as plain modules whose weights come in the authors' order."""
 
-import math
 from typing import Any
 
 import torch
@@ -109,22 +108,27 @@ class AlexNet(nn.Sequential):
 
         convs: list[Any] = [layer for layer in self if isinstance(layer, nn.Conv2d)]
         first, second, *rest = convs
-        wide = winograd.prepare(second.weight, size // 2) if second.in_channels >= self.WIDE else None
-        filters = [winograd.prepare(conv.weight, size // 4) for conv in rest]
-        features = []
-        for h in x.tensor_split(min(len(x), math.ceil(len(x) * first.out_channels * size**2 / self.CHUNK))):
-            h = max_pool2d(silu(first(h)), 2)
-            if wide is None:
-                h = max_pool2d(silu(second(h)), 2).permute(2, 3, 0, 1)  # height, width, batch, channels
-            else:
-                h = silu(winograd.convolve(h.permute(2, 3, 0, 1), wide, second.bias, 3))
-                h = max_pool2d(h.flatten(2)[None].permute(0, 3, 1, 2), 2)  # 1, (batch, channels), _, _
-                h = h.squeeze(0).permute(1, 2, 0).unflatten(2, (-1, second.out_channels))
-            for conv, prepared in zip(rest, filters):
-                h = winograd.convolve(h, prepared, conv.bias, 2)
-                h = silu(h.permute(2, 3, 0, 1).flatten(1) if conv is rest[-1] else h)
-            features.append(h)  # batch, (channels, height, width)
-        x = torch.cat(features)
+        x = max_pool2d(silu(first(x)), 2)
+        if second.in_channels < self.WIDE:
+            x = _pixels_first(max_pool2d(silu(second(x)), 2))
+        else:
+            x = silu(winograd.convolve(_pixels_first(x), second.weight, second.bias))
+            x = max_pool2d(x.flatten(2)[None].permute(0, 3, 1, 2), 2)  # 1, (batch, channels), height, width
+            x = x.permute(0, 2, 3, 1).reshape(size // 4, size // 4, -1, second.out_channels)
+        for conv in rest:
+            x = winograd.convolve(x, conv.weight, conv.bias)
+            x = silu(x.permute(2, 3, 0, 1).flatten(1) if conv is rest[-1] else x)  # batch, (channels, height, width)
         for layer in list(self)[-5:]:
             x = layer(x)
         return x
+
+    def batch_limit(self, x: Tensor) -> int:
+        """Examples do not interact, so on a CPU a batch may go through in pieces that stay in cache."""
+        first: Any = self[0]
+        return max(1, self.CHUNK // (first.out_channels * x.shape[-2] * x.shape[-1])) if x.is_cpu else len(x)
+
+
+def _pixels_first(x: Tensor) -> Tensor:
+    """As (height, width, batch, channels). The detour through a flat view makes the gradient channels-last."""
+    x = x.permute(0, 2, 3, 1)
+    return x.flatten().view(x.shape).permute(1, 2, 0, 3)

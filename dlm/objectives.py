@@ -57,3 +57,4 @@ def _check(log_lik: Tensor) -> None:
 
 
 BY_NAME = {"elbo": elbo_loss, "dlm": dlm_loss}
+MEANS = (elbo_loss, dlm_loss, power_loss)  # means over examples, so a batch may be taken in pieces

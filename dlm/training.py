@@ -2,10 +2,10 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -141,14 +141,25 @@ def train_epoch(
     with global_stream(recipe.seed, "dropout", epoch, device), torch.enable_grad():
         for batch in batches.draw(stream(recipe.seed, "batches", epoch, device), q.mu):
             optimizer.zero_grad()
-            objective, report = step(q.noise(recipe.samples, noise), *batch)
-            objective.backward()
+            draws = q.noise(recipe.samples, noise)
+            for piece in _pieces(q, recipe, batch):
+                objective, report = step(draws, *piece)
+                (objective * (len(piece[-1]) / len(batch[-1]))).backward()
+                sums.add_(report, alpha=len(piece[-1]))
             optimizer.step()
             q.project(recipe.max_norm, recipe.max_variance)
-            sums.add_(report, alpha=len(batch[-1]))
             seen += len(batch[-1])
     q.train(was_training)
     return sums / seen
+
+
+def _pieces(q: MeanField, recipe: Recipe, batch: list[Tensor]) -> Iterable[Sequence[Tensor]]:
+    """The batch in parts whose gradients add up to its own, if the module asks for that with ``batch_limit``."""
+    ours = getattr(recipe.objective, "func", recipe.objective) in objectives.MEANS  # another may not be a mean
+    if not (ours and hasattr(q.module, "batch_limit")):
+        return [batch]
+    count = math.ceil(len(batch[-1]) / cast(Any, q.module).batch_limit(batch[0]))
+    return zip(*(part.tensor_split(count) for part in batch))
 
 
 def batch_terms(q: MeanField, recipe: Recipe, examples: int, noise: Tensor, *batch: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,25 +16,18 @@ TILE = 4
 POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # with infinity; these keep the rounding error near float32's own
 
 
-def prepare(weight: Tensor, size: int) -> Tensor:
-    """A Conv2d weight evaluated at the points, for maps of ``size`` pixels a side."""
-    outs, ins, kernel, _ = weight.shape
-    points = TILE + kernel - 1
-    values = _transforms(size, kernel, weight.dtype)[1] @ weight.permute(2, 3, 1, 0).reshape(kernel**2, -1)
-    values = values.view(points, 1, points, ins, outs).expand(-1, size // TILE, -1, -1, -1)
-    return values.reshape(-1, ins, outs)  # (point, tile row, point), ins, outs
-
-
-def convolve(x: Tensor, prepared: Tensor, bias: Tensor, kernel: int) -> Tensor:
-    """Convolve with "same" padding, which for a 2×2 filter lies to the right and below."""
-    size, _, batch, channels = x.shape
-    forward, _, back = _transforms(size, kernel, x.dtype)
+def convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A Conv2d with "same" padding, which for a 2×2 filter lies to the right and below."""
+    (size, _, batch, _), (outs, ins, kernel, _) = x.shape, weight.shape
+    forward, evaluate, back = _transforms(size, kernel, x.dtype)
+    filters = (evaluate @ weight.permute(2, 3, 1, 0).reshape(kernel**2, -1)).view(-1, ins, outs)  # (point, point), ...
     if size == TILE:  # one tile: each transform is a single product over all its pixels
-        values = (forward @ x.reshape(size**2, -1)).view(-1, batch, channels)
-        return torch.addmm(bias.repeat(batch), back, torch.bmm(values, prepared).flatten(1)).view(size, size, batch, -1)
-    values = _along_both_axes(forward, x).view(len(prepared), -1, channels)  # _, (tile column, batch), _
-    products = torch.bmm(values, prepared).view(len(forward), len(forward), -1)
-    return _along_both_axes(back, products).view(size, size, batch, -1) + bias
+        products = torch.bmm((forward @ x.reshape(size**2, -1)).view(-1, batch, ins), filters)
+        return (back @ products.flatten(1)).view(size, size, batch, outs) + bias
+    filters = filters.view(TILE + kernel - 1, 1, -1, ins, outs).expand(-1, size // TILE, -1, -1, -1).flatten(0, 2)
+    values = _along_both_axes(forward, x).view(len(filters), -1, ins)  # (point, row, point), (column, batch), ins
+    products = torch.bmm(values, filters).view(len(forward), len(forward), -1)
+    return _along_both_axes(back, products).view(size, size, batch, outs) + bias
 
 
 def _along_both_axes(matrix: Tensor, x: Tensor) -> Tensor:

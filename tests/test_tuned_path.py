@@ -35,9 +35,21 @@ def test_loss_and_gradients_equal_the_baseline(name, objective):
 def test_winograd_is_as_exact_as_float32_allows(size, kernel):
     torch.manual_seed(0)
     conv, x = nn.Conv2d(16, 8, kernel), torch.randn(5, 16, size, size)
-    fast = winograd.convolve(x.permute(2, 3, 0, 1), winograd.prepare(conv.weight, size), conv.bias, kernel)
+    fast = winograd.convolve(x.permute(2, 3, 0, 1), conv.weight, conv.bias)
     exact = conv.double()(nn.functional.pad(x.double(), [kernel - 2, 1] * 2))
     assert (fast.permute(2, 3, 0, 1) - exact).norm() < 2e-6 * exact.norm()
+
+
+@pytest.mark.parametrize("objective", ["elbo", "dlm", lambda log_lik: -log_lik.min()])
+def test_a_batch_taken_in_pieces_trains_as_a_whole_one(objective, monkeypatch):
+    torch.manual_seed(0)
+    network = dlm.networks.alexnet(10, width=1 / 16, size=16).double()
+    data, results = (torch.randn(11, 3, 16, 16), torch.randint(10, (11,))), []
+    for examples in 11, 4:
+        monkeypatch.setattr(dlm.networks.AlexNet, "CHUNK", examples * 4 * 16 * 16)
+        q = dlm.MeanField(network)
+        results.append((dlm.fit(q, data, objective=objective, epochs=2), q.state_dict()))
+    torch.testing.assert_close(*results)
 
 
 def test_an_edited_alexnet_computes_its_own_layers():
