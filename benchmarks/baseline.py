@@ -11,8 +11,12 @@ from torch.nn.functional import cross_entropy, softplus
 
 
 def plain(network: nn.Module) -> nn.Module:
-    """The same layers in sequence, with no fast route, and BatchNorm on the batch's statistics."""
-    return nn.Sequential(*deepcopy(network).children()).train()
+    """The same layers with no fast route, and BatchNorm on the batch's statistics."""
+    network = nn.Sequential(*deepcopy(network).children()).train()
+    for layer in network.modules():
+        if isinstance(layer, nn.Conv2d):
+            layer.__class__ = nn.Conv2d
+    return network
 
 
 def objective(

@@ -8,6 +8,8 @@ from torch.nn.functional import max_pool2d, relu, silu
 
 from dlm import winograd
 
+WIDE = 32  # channels from which Winograd's transforms pay for a 3×3 filter
+
 
 def alexnet(classes: int, *, width: float = 1.0, size: int = 32, channels: int = 3) -> nn.Module:
     """The paper's AlexNet for square images of ``size`` pixels; ``width`` scales every layer."""
@@ -71,16 +73,27 @@ class Block(nn.Module):
         super().__init__()
         stride = 1 if ins == outs else 2
         self.norm1 = nn.BatchNorm2d(ins)
-        self.conv1 = nn.Conv2d(ins, outs, 3, stride, padding=1, bias=False)
+        self.conv1 = BlockConv(ins, outs, 3, stride, padding=1, bias=False)
         self.norm2 = nn.BatchNorm2d(outs)
-        self.conv2 = nn.Conv2d(outs, outs, 3, padding=1, bias=False)
+        self.conv2 = BlockConv(outs, outs, 3, padding=1, bias=False)
         self.shortcut = None if ins == outs else nn.Conv2d(ins, outs, 1, bias=False)
 
     def forward(self, x: Tensor) -> Tensor:
         y = self.conv1(relu(self.norm1(x), inplace=True))
         # The shortcut's stride is a slice: oneDNN's strided 1×1 kernel corrupts memory at few channels.
-        skip = x if self.shortcut is None else self.shortcut(x[..., ::2, ::2])
-        return self.conv2(relu(self.norm2(y), inplace=True)).add_(skip)
+        # Slicing with the channels last keeps the gradient channels-last.
+        skip = x if self.shortcut is None else self.shortcut(x.permute(0, 2, 3, 1)[:, ::2, ::2].permute(0, 3, 1, 2))
+        return self.conv2(relu(self.norm2(y), inplace=True)) + skip
+
+
+class BlockConv(nn.Conv2d):
+    """A padded 3×3 convolution that takes Winograd's route on a CPU, where its maps are small and wide."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if _eager_cpu(x) and self.stride == (1, 1) and self.in_channels >= WIDE and x.shape[2:] in ((4, 4), (8, 8)):
+            y = winograd.convolve(_pixels_first(x), self.weight)
+            return y.permute(2, 0, 1, 3).contiguous().permute(0, 3, 1, 2)
+        return super().forward(x)
 
 
 class AlexNet(nn.Sequential):
@@ -90,7 +103,6 @@ class AlexNet(nn.Sequential):
     """
 
     CHUNK = 4_000_000  # activations of the first layer that stay in cache together
-    WIDE = 32  # channels from which Winograd's transforms pay for a 3×3 filter too
     LAYERS = (
         *(nn.Conv2d, nn.SiLU, nn.MaxPool2d) * 2,
         *(nn.ZeroPad2d, nn.Conv2d, nn.SiLU) * 3,
@@ -99,17 +111,14 @@ class AlexNet(nn.Sequential):
 
     def forward(self, x: Tensor) -> Tensor:
         x = x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x
-        if not x.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"):
-            return super().forward(x)
-        size = x.shape[-1]
-        unedited = tuple(map(type, self)) == self.LAYERS
-        if not (unedited and len(x) and x.shape[-2] == size and size % (4 * winograd.TILE) == 0):
+        size, unedited = x.shape[-1], tuple(map(type, self)) == self.LAYERS
+        if not (_eager_cpu(x) and unedited and x.shape[-2] == size and size % (4 * winograd.TILE) == 0):
             return super().forward(x)
 
         convs: list[Any] = [layer for layer in self if isinstance(layer, nn.Conv2d)]
         first, second, *rest = convs
         x = max_pool2d(silu(first(x)), 2)
-        if second.in_channels < self.WIDE:
+        if second.in_channels < WIDE:
             x = _pixels_first(max_pool2d(silu(second(x)), 2))
         else:
             x = silu(winograd.convolve(_pixels_first(x), second.weight, second.bias))
@@ -126,6 +135,12 @@ class AlexNet(nn.Sequential):
         """Examples do not interact, so on a CPU a batch may go through in pieces that stay in cache."""
         first: Any = self[0]
         return max(1, self.CHUNK // (first.out_channels * x.shape[-2] * x.shape[-1])) if x.is_cpu else len(x)
+
+
+def _eager_cpu(x: Tensor) -> bool:
+    """Whether the fast routes apply. A GPU, the compiler and bfloat16 do better with the plain layers."""
+    plain = not x.is_cpu or torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+    return not plain and x.ndim == 4 and len(x) > 0 and x.dtype in (torch.float32, torch.float64)
 
 
 def _pixels_first(x: Tensor) -> Tensor:

@@ -117,7 +117,7 @@ def train(
 ) -> Iterator[dict[str, float]]:
     """Train the numbered epochs, and yield each one's running means. The number sets its randomness."""
     terms = partial(batch_terms, q, recipe, batches.examples)
-    step = _compiled(terms, q.mu.device) if recipe.compile else terms
+    step = compiled(terms, q.mu.device) if recipe.compile else terms
     for epoch in epochs:
         means = train_epoch(q, batches, recipe, optimizer, step, epoch).tolist()
         if not (all(map(math.isfinite, means)) and q.mu.isfinite().all() and q.rho.isfinite().all()):
@@ -195,7 +195,7 @@ def choose(kind: str, value: Any, known: Mapping[str, Any]) -> Any:
     return known[value]
 
 
-def _compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
+def compiled(function: Callable[..., Any], device: torch.device) -> Callable[..., Any]:
     torch.compiler.reset()  # it keeps only eight variants of a function
     mode = "reduce-overhead" if device.type == "cuda" else None
     current = torch.compile(function, fullgraph=True, dynamic=False, mode=mode)

@@ -16,18 +16,20 @@ TILE = 4
 POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # with infinity; these keep the rounding error near float32's own
 
 
-def convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def convolve(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """A Conv2d with "same" padding, which for a 2×2 filter lies to the right and below."""
     (size, _, batch, _), (outs, ins, kernel, _) = x.shape, weight.shape
     forward, evaluate, back = _transforms(size, kernel, x.dtype)
     filters = (evaluate @ weight.permute(2, 3, 1, 0).reshape(kernel**2, -1)).view(-1, ins, outs)  # (point, point), ...
     if size == TILE:  # one tile: each transform is a single product over all its pixels
         products = torch.bmm((forward @ x.reshape(size**2, -1)).view(-1, batch, ins), filters)
-        return (back @ products.flatten(1)).view(size, size, batch, outs) + bias
-    filters = filters.view(TILE + kernel - 1, 1, -1, ins, outs).expand(-1, size // TILE, -1, -1, -1).flatten(0, 2)
-    values = _along_both_axes(forward, x).view(len(filters), -1, ins)  # (point, row, point), (column, batch), ins
-    products = torch.bmm(values, filters).view(len(forward), len(forward), -1)
-    return _along_both_axes(back, products).view(size, size, batch, outs) + bias
+        y = (back @ products.flatten(1)).view(size, size, batch, outs)
+    else:
+        filters = filters.view(TILE + kernel - 1, 1, -1, ins, outs).expand(-1, size // TILE, -1, -1, -1).flatten(0, 2)
+        values = _along_both_axes(forward, x).view(len(filters), -1, ins)  # (point, row, point), (column, batch), ins
+        products = torch.bmm(values, filters).view(len(forward), len(forward), -1)
+        y = _along_both_axes(back, products).view(size, size, batch, outs)
+    return y if bias is None else y + bias
 
 
 def _along_both_axes(matrix: Tensor, x: Tensor) -> Tensor:

@@ -12,7 +12,7 @@ NETWORKS = {
     "small AlexNet": lambda: (dlm.networks.alexnet(10, width=1 / 4, size=16), 16),
     "wide AlexNet": lambda: (dlm.networks.alexnet(10, width=1 / 2), 32),
     "AlexNet on an odd size": lambda: (dlm.networks.alexnet(10, width=1 / 8, size=28), 28),
-    "PreResNet20": lambda: (dlm.networks.preresnet20(10, width=1 / 4), 16),
+    "PreResNet20": lambda: (dlm.networks.preresnet20(10, width=1 / 2), 16),
 }
 
 

@@ -21,7 +21,7 @@ NPZ_NAMES = ("x_train", "y_train", "x_test", "y_test")
 
 @dataclass(frozen=True)
 class Split:
-    """Images as (N, 32, 32, 3) uint8 or rows as (N, features) float32, with int64 or float32 targets."""
+    """Images as (N, 32, 32, 3) uint8 or rows as (N, features) float64, with int64 or float64 targets."""
 
     x: Array
     y: Array

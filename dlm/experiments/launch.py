@@ -108,9 +108,10 @@ def _bar(total: float, stack: ExitStack) -> tqdm:
     return tqdm(
         total=total,
         file=file,
-        desc="starting",
         bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left",
-        mininterval=0.5 if file.isatty() else 30,
+        mininterval=0.5 if file.isatty() else 15,
+        delay=0 if file.isatty() else 15,  # a log gets few lines, and none from short work
+        leave=not file.isatty(),
         miniters=0,
         smoothing=0,
     )

@@ -53,7 +53,7 @@ class Workers:
         os.environ.setdefault("GLIBC_TUNABLES", MALLOC)
         # A fork server imports torch once for all workers, and has started no threads and no CUDA.
         self._context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
-        self._context.set_forkserver_preload(["dlm.experiments.worker", "torch._dynamo", "sklearn.datasets"])
+        self._context.set_forkserver_preload(["dlm.experiments.worker", "torch._dynamo"])
 
     def start(self, job: Job, store: Store, deadline: float) -> None:
         ours, theirs = self._context.Pipe()

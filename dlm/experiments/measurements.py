@@ -88,8 +88,8 @@ def foreign(task: Task, *posteriors: MeanField) -> Values:
         other = data.subset(Run(name, scale=task.run.scale))
         x, origin = other.test.x, {"name": name, **other.describe()}
     else:
-        order = torch.randperm(own.x.shape[1], generator=stream(0, "foreign")).numpy()
-        x, origin = own.x[:, order], {"name": "the test rows with their columns shuffled"}
+        order = torch.rand(own.x.shape, generator=stream(0, "foreign")).argsort(0)
+        x, origin = torch.tensor(own.x).gather(0, order).numpy(), {"name": "the test rows, each column shuffled"}
     elsewhere = task.batches(Split(x, own.y[:1].repeat(len(x))))
 
     def entropy(q: MeanField, batches: Batches) -> Tensor:

@@ -4,6 +4,7 @@ import os
 import socket
 import sys
 from contextlib import redirect_stdout
+from importlib.metadata import distribution
 
 import numpy as np
 from filelock import FileLock
@@ -19,15 +20,15 @@ COMPLETE = {
     "stl10": (5_000, 8_000),
     "svhn": (73_257, 26_032),
 }
+DIGITS = "sklearn/datasets/data/digits.csv.gz"
 STALL_SECONDS = 30.0
 
 
 def read(name: str) -> Source:
     if name == "digits":
-        from sklearn.datasets import load_digits
-
-        x, y = load_digits(return_X_y=True)
-        return Source(*Split(x.astype(np.float64), y.astype(np.int64)).divide(), 10, "scikit-learn")
+        # Read as a file, since importing scikit-learn would add two seconds to every command and worker.
+        table = np.loadtxt(str(distribution("scikit-learn").locate_file(DIGITS)), delimiter=",")
+        return Source(*Split(table[:, :-1], table[:, -1].astype(np.int64)).divide(), 10, "scikit-learn")
     path = data_folder() / f"{name}.npz"
     xs, ys = read_npz(path) if path.exists() else _official(name)
     if len(xs) < 2 or xs[0].ndim != 4:

@@ -1,0 +1,189 @@
+"""``make bench``: time this package on one CPU core, and write book/results/speed.json.
+
+    python -m benchmarks.speed [SECTION ...]
+
+Contenders take turns within a round, and a ratio is the median over rounds, because a shared machine's
+speed drifts. Inputs are random: no timing depends on what the images show.
+"""
+
+import json
+import os
+import re
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from importlib.metadata import version
+from multiprocessing import get_context
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
+
+import dlm
+from benchmarks import baseline, contenders
+from dlm.experiments import launch, worker
+from dlm.experiments.local import Workers
+from dlm.experiments.machine import Machine
+from dlm.experiments.scales import SCALES
+from dlm.experiments.spec import Run
+from dlm.experiments.store import PUBLISHED, Store
+
+RESULTS = PUBLISHED / "speed.json"
+SAMPLES = 5
+KINDS = {
+    "convolutions": "conv",
+    "matrix products": r"::(b|add)?mm$",
+    "activations": "silu|clamp_min|threshold",
+    "pooling": "pool",
+    "BatchNorm": "batch_norm",
+    "copies, sampling, Adam and the rest": "",
+}
+ROUNDS = {"small": (9, 4), "paper": (3, 1)}  # rounds, and steps in each turn
+
+
+def race(turns: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
+    """The seconds of each turn, in each round."""
+    seconds: dict[str, list[float]] = {name: [] for name in turns}
+    for _ in range(rounds):
+        for name, turn in turns.items():
+            began = time.perf_counter()
+            turn()
+            seconds[name].append(round(time.perf_counter() - began, 5))
+    return seconds
+
+
+def images(count: int, size: int) -> tuple[Tensor, Tensor]:
+    return torch.randn(count, size, size, 3).permute(0, 3, 1, 2), torch.randint(10, (count,))
+
+
+def network(name: str, scale: str) -> nn.Module:
+    settings = SCALES[scale]
+    width = settings.resnet_width if name == "preresnet20" else settings.width
+    return getattr(dlm.networks, name)(10, width=width, size=settings.pixels)
+
+
+def step(name: str, scale: str) -> dict[str, Any]:
+    """Every contender on one network at one scale, with the core's matrix-multiply rate in the same rounds."""
+    (rounds, steps), settings, model = ROUNDS[scale], SCALES[scale], network(name, scale)
+    x, y = images(settings.train or settings.batch_size, settings.pixels)  # as much data in memory as a small run has
+    x, y = x[: steps * settings.batch_size].clone(), y[: steps * settings.batch_size]
+    epochs = {label: build(model, SAMPLES) for label, build in (contenders.OWN | contenders.PEERS).items()}
+    for epoch in epochs.values():
+        epoch(x[:16], y[:16], 16)
+    square = torch.randn(2000, 2000)
+    turns = {"matmul": partial(torch.mm, square, square)}
+    seconds = race(
+        turns | {label: partial(epoch, x, y, settings.batch_size) for label, epoch in epochs.items()}, rounds
+    )
+    with FlopCounterMode(display=False) as counter:
+        baseline.plain(model)(x[:2]).sum().backward()
+    return {
+        "images": len(x),
+        "flop_per_image": SAMPLES * counter.get_total_flops() // 2,
+        "matmul_flop_per_second": [round(2 * 2000**3 / s) for s in seconds.pop("matmul")],
+        "seconds": seconds,
+        "profile": profile(partial(epochs["dlm"], x, y, settings.batch_size)),
+    }
+
+
+def profile(turn: Callable[[], object]) -> dict[str, float]:
+    """The share of the time that each kind of operation takes."""
+    with torch.profiler.profile() as profiler:
+        turn()
+    spent = dict.fromkeys(KINDS, 0.0)
+    for event in profiler.key_averages():
+        spent[next(kind for kind, pattern in KINDS.items() if re.search(pattern, event.key))] += (
+            event.self_cpu_time_total
+        )
+    return {kind: round(microseconds / sum(spent.values()), 3) for kind, microseconds in spent.items()}
+
+
+def growth() -> dict[str, Any]:
+    """Time against M, the number of weights and the number of images, from the small scale's AlexNet."""
+
+    def turn(samples: int = SAMPLES, width: float = 1 / 4, count: int = 250) -> Callable[[], object]:
+        return partial(
+            contenders.ours(dlm.networks.alexnet(10, width=width, size=16), samples), *images(count, 16), 125
+        )
+
+    def weights(width: float) -> int:
+        return len(dlm.MeanField(dlm.networks.alexnet(10, width=width, size=16)).mu)
+
+    return {
+        "samples": race({str(m): turn(samples=m) for m in (1, 5, 20)}, 5),
+        "weights": race({str(weights(width)): turn(width=width) for width in (1 / 4, 1 / 2, 1)}, 3),
+        "images": race({str(count): turn(count=count) for count in (250, 2500)}, 3),
+    }
+
+
+def workers() -> dict[str, list[float]]:
+    """The same two short runs, by one worker and by two."""
+
+    def turn(count: int) -> None:
+        runs = [Run("cifar10", seed=seed, epochs=2) for seed in (0, 1)]
+        launch.ensure(runs, launch.fresh_store(), partial(Workers, Machine("cpu"), count))
+
+    launch.ensure([Run(scale="smoke")], launch.fresh_store())  # starts the fork server
+    return race({"1": partial(turn, 1), "2": partial(turn, 2)}, 2)
+
+
+def memory() -> dict[str, Any]:
+    """Peak resident bytes, each in a process of its own."""
+
+    def peak(function: Callable[..., None], *arguments: Any) -> int:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            return pool.submit(_peak, function, *arguments).result()
+
+    counts = (1000, 10_000)
+    return {
+        "worker": peak(worker.work, Run("cifar10", epochs=1), Store(published=None), Machine("cpu")),
+        "fit": {str(count): peak(_fit, count) for count in counts},
+        "data": {str(count): sum(part.nbytes for part in images(count, 16)) for count in counts},
+    }
+
+
+def _fit(count: int) -> None:
+    contenders.ours(network("alexnet", "small"), SAMPLES)(*images(count, 16), 125)
+
+
+def _peak(function: Callable[..., None], *arguments: Any) -> int:
+    torch.set_num_threads(1)
+    function(*arguments)
+    return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+
+
+SECTIONS: dict[str, Callable[[], Any]] = {
+    **{f"{name}-{scale}": partial(step, name, scale) for scale in ROUNDS for name in ("alexnet", "preresnet20")},
+    **{section.__name__: section for section in (growth, workers, memory)},
+}
+
+
+def main(names: list[str]) -> None:
+    torch.set_num_threads(1)
+    with tempfile.TemporaryDirectory() as folder:
+        os.environ.update(DLM_DATA=folder, DLM_RUNS=folder, DLM_TRAIN="1")
+        x, y = np.random.randint(256, size=(60_000, 32, 32, 3), dtype=np.uint8), np.arange(60_000) % 10
+        np.savez(Path(folder, "cifar10"), x_train=x[:50_000], y_train=y[:50_000], x_test=x[50_000:], y_test=y[50_000:])
+        peers = {name: version(name) for name in ("bayesian-torch", "torch-uncertainty", "posteriors", "ivon-opt")}
+        for name in names or SECTIONS:
+            torch.manual_seed(0)
+            result = SECTIONS[name]()
+            made = Machine("cpu", "float32").describe() | {"peers": peers, "load": round(os.getloadavg()[0], 1)}
+            print(name, result, flush=True)
+            save(name, {"result": result, "made": made})
+
+
+def save(name: str, entry: dict[str, Any]) -> None:
+    stored = json.loads(RESULTS.read_text()) if RESULTS.exists() else {}
+    lines = (f" {json.dumps(key)}: {json.dumps(value)}" for key, value in sorted((stored | {name: entry}).items()))
+    RESULTS.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])

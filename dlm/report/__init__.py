@@ -1,0 +1,1 @@
+"""What the book's chapters share: parameters, prose, tables and figures. It needs the ``book`` extra."""

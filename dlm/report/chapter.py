@@ -1,0 +1,170 @@
+"""A chapter's parameters turned into records, and the sections that all chapters share."""
+
+import shlex
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import TypeVar
+
+from IPython.display import Markdown
+
+from dlm.experiments import launch, plan, scoreboard, studies
+from dlm.experiments.claims import CLAIMS, QUESTIONS
+from dlm.experiments.errors import seed_list
+from dlm.experiments.evidence import Evidence, Seed
+from dlm.experiments.spec import Job, Measurement, Run
+from dlm.experiments.store import Store
+from dlm.report import parameters, prose, summary
+from dlm.report.prose import text
+
+V = TypeVar("V")
+
+
+class Chapter:
+    """Trains what the chapter lacks in its chosen cell, ``main``. Its other ``cells`` are only read."""
+
+    def __init__(
+        self,
+        name: str,
+        dataset: str,
+        network: str | None,
+        scale: str,
+        seeds: object,
+        retrain: object,
+        target: str | None = None,
+        task: str | None = None,
+    ) -> None:
+        parameters.check_names()
+        self.name, self.study = name, studies.STUDIES[name]
+        cell, self.seeds = Run(dataset, network or "", scale, target=target, task=task), seed_list(seeds)
+        self.scale, self.retrain = cell.scale, parameters.flag("retrain", retrain)
+        wanted = self.seeds or Evidence(Store(), cell).seeds(*self.study.names) or [0]
+        store = launch.fresh_store() if self.retrain else Store()
+        launch.ensure([studies.job(n, cell.but(seed=seed)) for seed in wanted for n in self.study.names], store)
+
+        # Only chapters that draw several cells side by side show more than the chosen one.
+        usual = studies.cells(self.study.cells, cell.scale)
+        shown = usual if cell in usual and name not in ("obs2", "obs3") else [cell]
+        self.cells = [Evidence(store, place, self.seeds) for place in shown]
+        self.main = self.cells[shown.index(cell)]
+
+    def each(self, function: Callable[[Seed], V]) -> dict[int, V]:
+        """``function`` of every seed of the chosen cell that has the records it reads."""
+        return self.main.each(function)
+
+    def difference(self, measure: str, first: str, second: str) -> dict[int, float]:
+        return self.each(lambda seed: seed.late(measure, first) - seed.late(measure, second))
+
+    def findings(self, *ids: int) -> list[scoreboard.Finding]:
+        """The chapter's own claims, or those numbered ``ids``."""
+        found = []
+        for claim in (c for c in (*CLAIMS, *QUESTIONS) if (c.id in ids if ids else c.chapter == self.name)):
+            if claim.cells == studies.CELLS:
+                groups = [self.cells]
+            else:
+                home = studies.cells(claim.cells, self.scale)
+                side_by_side = len(self.cells) == 2
+                groups = [[c] for c in self.cells if c is self.main or (side_by_side and c.cell in home)]
+            found += [scoreboard.judge(claim, group, self.scale) for group in groups]
+        return found
+
+    def answer(self, sentence: str) -> Markdown:
+        tally = prose.tally(found) if (found := self.findings()) else ""
+        return prose.answer(f"**{text(self.main.title)}.**", sentence, tally)
+
+    def runs(self) -> Markdown:
+        """The parameters, the runs with their stored seeds, and the limits of the data."""
+        cell, rows = self.main.cell, []
+        for name in self.study.names:
+            stored = self.main.seeds(name)
+            state = prose.seeds(stored) if stored else prose.badge("not run")
+            rows.append([text(name), _meaning(studies.job(name, cell)), state])
+        chosen = ", ".join(f"`{name}` = {text(value)}" for name, value in self._parameters().items())
+        return prose.page(
+            f"Parameters: {chosen}, `seeds` = {text(self.seeds or 'all that are stored')}, `retrain` = {self.retrain}.",
+            prose.table(["Name", "What it is", "Stored"], rows),
+            self._missing(),
+            summary.data_notes(self.cells),
+        )
+
+    def numbers(self, measures: Iterable[str], names: Iterable[str], cell: Evidence | None = None) -> Markdown:
+        cell, measures = cell or self.main, list(measures)
+        rows = [
+            [name, *(prose.spread(cell.each(partial(Seed.late, measure=m, run=name))) for m in measures), len(stored)]
+            for name in names
+            if (stored := cell.seeds(name))
+        ]
+        return self._table(cell, ["Run", *measures, "Seeds"], rows, "Means over the last five epochs")
+
+    def changes(self, measures: Iterable[str], paths: Iterable[str]) -> Markdown:
+        measures = list(measures)
+        rows = [
+            [path, *(prose.spread(self.each(partial(Seed.change, measure=m, path=path)), "+.3f") for m in measures), n]
+            for path in paths
+            if (n := len(self.main.seeds(path)))
+        ]
+        return self._table(self.main, ["Path", *measures, "Seeds"], rows, "Changes from α = 0 to α = 1")
+
+    def _table(self, cell: Evidence, header: list[str], rows: list[list[object]], what: str) -> Markdown:
+        if not rows:
+            return prose.page(f"{prose.badge('not run')} {text(cell.title)} has no numbers here yet.")
+        note = f"{what}, ± the deviation over seeds. {text(cell.title)}, {self.scale} scale."
+        return prose.page(prose.table([name.replace("_", " ") for name in header], rows), f"<small>{note}</small>")
+
+    def verdicts(self, *ids: int) -> Markdown:
+        found = self.findings(*ids)
+        marks = [note for mark, note in prose.MARKS.items() if any(f.claim.mark == mark for f in found)]
+        return prose.page(*map(prose.finding_in_full, found), f"<small>{' '.join([summary.READING, *marks])}</small>")
+
+    def repeat(self) -> Markdown:
+        given = self._parameters()
+        planned = studies.planned_seeds(self.main.cell, self.study.core)
+        given["seeds"] = ",".join(map(str, self.seeds)) + "," * (len(self.seeds) == 1) if self.seeds else str(planned)
+        options = " ".join(f"-p {name} {shlex.quote(value)}" for name, value in given.items())
+        return prose.page(
+            prose.code(f"papermill book/{self.name}.ipynb {options}", "bash"),
+            "This reads the stored records and trains only what is missing. Add `-p retrain true` to train afresh.",
+        )
+
+    def _parameters(self) -> dict[str, str]:
+        cell = self.main.cell
+        given = {name: getattr(cell, name) for name in ("dataset", "network", "scale", "target", "task")}
+        given["dataset"] = summary.relative(cell.dataset)
+        return {name: value for name, value in given.items() if value}
+
+    def _missing(self) -> str:
+        usual = self.main.cell in studies.cells(self.study.cells, self.scale)
+        chosen = {"scale": self.scale} if usual else self._parameters()
+        picked = {name: getattr(self.main.cell, name) for name in chosen if name != "scale"}
+        if not (todo := plan.missing(studies.jobs(self.name, self.scale, self.seeds, **picked), self.main.store)):
+            return ""
+        options = " ".join(f"--{name} {shlex.quote(value)}" for name, value in chosen.items())
+        command = prose.code(f"dlm run {self.name} {options}", "bash")
+        return f"The whole study lacks {len(todo)} job{'s' * (len(todo) > 1)}. This makes what is missing:\n\n{command}"
+
+
+MEASURED = {
+    "path": "11 posteriors on the line between the two",
+    "rho_path": "the authors' path, linear in ρ",
+    "samples": "test NLL with 1 to 100 draws",
+    "validation": "NLL on the validation rows",
+    "gap": "temperature scaling, and losses by example",
+    "foreign": "entropy on foreign data",
+    "swap": "means and variances exchanged or scaled",
+    "gradients": "both losses' gradients on 40 batches",
+}
+
+
+def _meaning(job: Job) -> str:
+    if isinstance(job, Measurement):
+        return MEASURED[job.kind]
+    changes = {
+        f"t = {job.power:g}": job.objective == "power",
+        f"η = {job.eta:g}": job.eta != Run.eta,
+        f"M = {job.samples}": job.samples != Run.samples,
+        f"regularizer “{job.regularizer}”": job.regularizer != Run.regularizer,
+        f"smoothing {job.smoothing:g}" + " after averaging" * job.smooth_after: job.smoothing,
+        f"‖μ‖₂ ≤ {job.bound or 0:g}" + ", σ² ≤ 0.25" * (job.variance_bound == "paper"): job.bound,
+        f"μ starts from N(0, {job.start_std:g}²)": job.start_std != Run.start_std,
+    }
+    length = f"{job.length} epoch{'s' * (job.length > 1)}" + " on from E" * bool(job.parent)
+    return ", ".join([f"{job.objective} objective", *(name for name, differs in changes.items() if differs), length])

@@ -1,0 +1,109 @@
+"""Computed sentences and tables, in Markdown. Each stays true whichever side wins."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from statistics import fmean, stdev
+
+from IPython.display import Markdown
+
+from dlm.experiments import verdicts
+from dlm.experiments.scoreboard import Finding
+
+MARKS = {
+    "†": "† About absolute size, so judged at the paper scale only.",
+    "‡": "‡ The paper asserts or implies this without an experiment. The test is ours.",
+}
+
+
+def text(value: object) -> str:
+    """A user's text, as character references wherever Markdown, HTML or TeX could take it for markup."""
+    escaped = re.sub(r"[^\w ,.-]|_|(?<=www)\.", lambda found: f"&#{ord(found[0])};", " ".join(str(value).split()))
+    return escaped.replace("&#36;", "<span>&#36;</span>").replace("&#92;", "<span>&#92;</span>")
+
+
+def code(source: str, language: str = "") -> str:
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", source))])
+    return f"{fence}{language}\n{source}\n{fence}"
+
+
+def page(*paragraphs: str) -> Markdown:
+    return Markdown("\n\n".join(filter(None, paragraphs)))
+
+
+def answer(*sentences: str) -> Markdown:
+    return page('<div class="answer">', " ".join(filter(None, sentences)), "</div>")
+
+
+def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> str:
+    lines = [header, ["---"] * len(header), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def listing(items: Iterable[object]) -> str:
+    *most, last = map(str, items)
+    return f"{', '.join(most)} and {last}" if most else last
+
+
+def seeds(numbers: Iterable[int]) -> str:
+    found = sorted(set(numbers))
+    if len(found) > 2 and found[-1] - found[0] == len(found) - 1:
+        return f"seeds {found[0]} to {found[-1]}"
+    return f"seed{'s' * (len(found) > 1)} {listing(found)}" if found else "no seeds"
+
+
+def spread(values: Mapping[int, float], form: str = ".3f") -> str:
+    """The mean ± the deviation over seeds."""
+    if not values:
+        return verdicts.NOT_RUN
+    deviation = f" ± {stdev(values.values()):{form.lstrip('+')}}" if len(values) > 1 else ""
+    return f"{fmean(values.values()):{form}}{deviation}"
+
+
+def compare(subject: str, reference: str, differences: Mapping[int, float], unit: str = "nats") -> str:
+    """A sentence on ``subject`` minus ``reference``, no surer than the interval allows."""
+    part = verdicts.by_interval("", differences, nats=unit == "nats")
+    if part.mean is None:
+        return f"{subject} has not been compared with {reference} yet."
+    amount = f"{abs(part.mean):.3f} {unit}".strip()
+    fact = f"{subject} is {amount} {'above' if part.mean > 0 else 'below'} {reference}"
+    if not part.interval:
+        return f"{fact} in {seeds(part.seeds)}; that is too few seeds to judge."
+    interval = "95% interval {:+.3f} to {:+.3f}, {}".format(*part.interval, seeds(part.seeds))
+    if part.verdict == verdicts.TIE:
+        return f"{subject} ties with {reference} ({interval})."
+    if part.verdict == verdicts.INCONCLUSIVE:
+        return f"{fact} on average, but the seeds leave the sign open ({interval})."
+    return f"{fact} ({interval})."
+
+
+def badge(verdict: str) -> str:
+    return f'<span class="verdict {verdict.replace(" ", "-")}">{verdict}</span>'
+
+
+def label(finding: Finding) -> str:
+    return badge(finding.verdict) + (f" <small>{finding.detail}</small>" if finding.detail else "")
+
+
+def tally(found: Sequence[Finding]) -> str:
+    """Which claims have which verdict, as one sentence."""
+    groups: dict[str, list[str]] = {}
+    for finding in found:
+        if finding.verdict != verdicts.NO_VERDICT:
+            word = "a tie" if finding.verdict == verdicts.TIE else finding.verdict
+            twin = any(other.claim is finding.claim and other is not finding for other in found)
+            name = f"{finding.claim.id} on {text(finding.where)}" if twin else str(finding.claim.id)
+            groups.setdefault(f"**{word}**" + " (provisional)" * finding.provisional, []).append(name)
+    clauses = [
+        f"claim{'s' * (len(names) > 1)} {listing(names)} {'are' if len(names) > 1 else 'is'} {word}"
+        for word, names in groups.items()
+    ]
+    return f"At the {found[0].scale} scale, {'; '.join(clauses)}." if clauses else ""
+
+
+def finding_in_full(finding: Finding) -> str:
+    claim = finding.claim
+    head = f"**Claim {claim.id}{claim.mark}, {text(finding.where)}: {claim.text}.** {label(finding)}"
+    if finding.verdict == verdicts.NOT_RUN:
+        return head
+    rows = [[text(p.label), p.numbers, len(set(p.seeds)) or "", p.wording] for p in finding.parts]
+    return head + "\n\n" + table(["Part", "Result", "Seeds", "Verdict"], rows)

@@ -1,0 +1,79 @@
+"""What the front page, the first chapter and the README all say: the headline and Figure 1."""
+
+import json
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+from dlm.experiments import scoreboard, studies, verdicts
+from dlm.experiments.evidence import Evidence, Seed
+from dlm.experiments.store import PUBLISHED, Store
+from dlm.report import prose
+from dlm.report.plots import Picture
+from dlm.report.prose import text
+
+READING = (
+    "A result is the mean of the seeds' paired differences with its 95% interval, signed so that positive agrees with "
+    "the claim. The interval covers the seeds' variation on one fixed test set. A verdict belongs to its scale: "
+    "a small-scale result neither replicates nor refutes the paper."
+)
+FIGURE_1 = "DLM's test NLL minus ELBO's. Each dot is a seed and each bar their mean; right of zero, DLM is worse."
+
+
+def all_cells(store: Store, scale: str) -> list[Evidence]:
+    return [Evidence(store, cell) for cell in studies.cells(studies.CELLS, scale)]
+
+
+def gaps(cells: Sequence[Evidence]) -> dict[str, dict[int, float]]:
+    return {cell.title: cell.each(Seed.gap) for cell in cells}
+
+
+def figure_1(cells: Sequence[Evidence]) -> Picture:
+    picture = Picture("", height=1 + 0.3 * len(cells))
+    picture[0].dots(gaps(cells), "T(D) − T(E), in nats", zero=True)
+    return picture
+
+
+def headline(store: Store) -> str:
+    """The main result and the count of verdicts, at each scale."""
+    paragraphs = []
+    for scale in "small", "paper":
+        cells = all_cells(store, scale)
+        found = [finding for finding in scoreboard.findings(store, scale) if finding.cells]
+        if all(finding.verdict == verdicts.NOT_RUN for finding in found):
+            paragraphs.append(f"**At the {scale} scale,** nothing has been run yet.")
+            continue
+        counts = Counter(finding.verdict for finding in found if finding.verdict != verdicts.NO_VERDICT)
+        order = (verdicts.SUPPORTED, verdicts.PARTLY, verdicts.CONTRADICTED, verdicts.TIE, verdicts.INCONCLUSIVE)
+        tally = [f"{counts[word]} {word}" for word in (*order, verdicts.NOT_RUN) if counts[word]]
+        provisional = sum(finding.provisional for finding in found)
+        main, own = cells[0], cells[0].each(lambda seed: seed.late("Jd", "D") - seed.late("Jd", "E"))
+        sentences = [
+            f"**At the {scale} scale,** with {main.title},",
+            prose.compare("DLM's test loss", "ELBO's", main.each(Seed.gap)),
+            prose.compare("On its own objective, DLM", "ELBO", own),
+            f"{sum(map(bool, gaps(cells).values()))} of the paper's {len(cells)} pairs of data and network have runs.",
+            f"The claims that rest on runs give {counts.total()} verdicts: {prose.listing(tally)}.",
+            f"{provisional} of them lack seeds or cells, and so are provisional." * bool(provisional),
+        ]
+        paragraphs.append(" ".join(filter(None, sentences)))
+    return "\n\n".join(paragraphs)
+
+
+def data_notes(cells: Sequence[Evidence]) -> str:
+    """Which rows stand behind each cell's records, and the known limits of that copy of the data."""
+    path = PUBLISHED / "sources.json"
+    known = json.loads(path.read_bytes()) if path.exists() else {}
+    notes = {}
+    for cell in cells:
+        for data in cell.each(lambda seed: seed.record("E")["data"]).values():
+            limits = known.get(data["fingerprint"], f"Read from {text(data['source'])}, as {data['task']}.")
+            sizes = f"{data['train']:,} training and {data['test']:,} test examples"
+            notes[cell.dataset] = f"**{text(cell.dataset)}:** {sizes} (fingerprint {data['fingerprint'][:8]}). {limits}"
+    return "\n\n".join(f"<small>{note}</small>" for note in notes.values())
+
+
+def relative(dataset: str) -> str:
+    """A user's path as they would type it here."""
+    path = Path(dataset)
+    return str(path.relative_to(Path.cwd())) if path.is_relative_to(Path.cwd()) else dataset
