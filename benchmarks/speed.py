@@ -44,7 +44,12 @@ KINDS = {
     "BatchNorm": "batch_norm",
     "copies, sampling, Adam and the rest": "",
 }
-ROUNDS = {"small": (9, 4), "paper": (3, 1)}  # rounds, and steps in each turn
+ROUNDS = {  # rounds, and steps in each turn
+    ("alexnet", "small"): (7, 8),
+    ("preresnet20", "small"): (5, 2),
+    ("alexnet", "paper"): (3, 1),
+    ("preresnet20", "paper"): (2, 1),
+}
 
 
 def race(turns: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
@@ -70,7 +75,7 @@ def network(name: str, scale: str) -> nn.Module:
 
 def step(name: str, scale: str) -> dict[str, Any]:
     """Every contender on one network at one scale, with the core's matrix-multiply rate in the same rounds."""
-    (rounds, steps), settings, model = ROUNDS[scale], SCALES[scale], network(name, scale)
+    (rounds, steps), settings, model = ROUNDS[name, scale], SCALES[scale], network(name, scale)
     x, y = images(settings.train or settings.batch_size, settings.pixels)  # as much data in memory as a small run has
     x, y = x[: steps * settings.batch_size].clone(), y[: steps * settings.batch_size]
     epochs = {label: build(model, SAMPLES) for label, build in (contenders.OWN | contenders.PEERS).items()}
@@ -159,7 +164,7 @@ def _peak(function: Callable[..., None], *arguments: Any) -> int:
 
 
 SECTIONS: dict[str, Callable[[], Any]] = {
-    **{f"{name}-{scale}": partial(step, name, scale) for scale in ROUNDS for name in ("alexnet", "preresnet20")},
+    **{f"{name}-{scale}": partial(step, name, scale) for name, scale in ROUNDS},
     **{section.__name__: section for section in (growth, workers, memory)},
 }
 

@@ -102,7 +102,7 @@ class AlexNet(nn.Sequential):
     ``nn.Sequential(*network)`` is the plain route, and the one that calls the layers' hooks.
     """
 
-    CHUNK = 4_000_000  # activations of the first layer that stay in cache together
+    CHUNK = 5_800_000  # activations of the first layer that stay in cache together
     LAYERS = (
         *(nn.Conv2d, nn.SiLU, nn.MaxPool2d) * 2,
         *(nn.ZeroPad2d, nn.Conv2d, nn.SiLU) * 3,
