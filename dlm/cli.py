@@ -24,7 +24,6 @@ EXAMPLES = {
 RUN_OPTIONS = {
     "objective": "elbo (default), dlm, or power for the loss between them",
     "seed": "default 0",
-    "epochs": "default: the scale's",
     "lr": "Adam's rate; default: the scale's",
     "batch_size": "default: the scale's",
     "eta": "the regularizer's weight; default 0.1",
@@ -76,6 +75,7 @@ def parser() -> Parser:
         add("--task", help="classification or regression; default: inferred")
         add("--network", help="alexnet, preresnet20, mlp, or package.module:function")
         add("--scale", default="small", help="small (default), paper or smoke")
+        add("--epochs", help="default: the scale's")
     run.add_argument("--seeds", help="3 means seeds 0, 1 and 2; a list such as 3,4 names them; default: the study's")
     for name, text in RUN_OPTIONS.items():
         train.add_argument("--" + name.replace("_", "-"), help=text)

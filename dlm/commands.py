@@ -41,7 +41,7 @@ def run(options: Namespace) -> None:
 def train(options: Namespace) -> None:
     base = Run(scale=options.scale, **_chosen(options))
     changes = {name: getattr(options, name) for name in RUN_OPTIONS if getattr(options, name) is not None}
-    parent = base.but(objective=options.parent, seed=changes.get("seed", 0)) if options.parent else None
+    parent = base.cell.but(objective=options.parent, seed=changes.get("seed", 0)) if options.parent else None
     wanted = base.but(**changes, smooth_after=options.smooth_after, parent=parent)
     if not (store := _work([wanted], options)):
         return
@@ -82,7 +82,7 @@ def export(options: Namespace) -> None:
 
 
 def _chosen(options: Namespace) -> dict[str, Any]:
-    names = ("dataset", "network", "target", "task")
+    names = ("dataset", "network", "target", "task", "epochs")
     return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
 
 

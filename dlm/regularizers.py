@@ -1,6 +1,7 @@
 """Regularizers of a mean-field Gaussian, each summed over the weights. Defaults are the paper's."""
 
 import math
+from collections.abc import Callable
 
 from torch import Tensor
 
@@ -37,4 +38,9 @@ def empirical_bayes(mu: Tensor, variance: Tensor, *, alpha: float = 4.4798, beta
     return (count * fitted.log() - variance.log().sum() - count + moment / fitted) / 2
 
 
-BY_NAME = {"kl": kl, "mean": collapsed_mean, "mv": collapsed_mv, "eb": empirical_bayes}
+BY_NAME: dict[str, Callable[[Tensor, Tensor], Tensor]] = {
+    "kl": kl,
+    "mean": collapsed_mean,
+    "mv": collapsed_mv,
+    "eb": empirical_bayes,
+}

@@ -16,7 +16,8 @@ from dlm.posterior import MeanField
 from dlm.randomness import global_stream, stream
 
 Objective = Callable[[Tensor], Tensor]
-Regularizer = Likelihood = Callable[[Tensor, Tensor], Tensor]
+Regularizer = Callable[[Tensor, Tensor], Tensor]
+Likelihood = Callable[[Tensor, Tensor], Tensor]
 PRECISIONS = ("float32", "bfloat16")
 
 

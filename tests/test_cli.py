@@ -56,6 +56,14 @@ def test_a_dry_run_lists_the_missing_work_and_does_none(dlm_command):
     assert "8 jobs are missing" in out and not Path("runs").exists()
 
 
+def test_a_study_takes_other_epochs_and_warns_while_the_objectives_coincide(dlm_command):
+    options = "--dataset digits --scale smoke --epochs 3"
+    out = dlm_command(f"run obs1 {options} --seeds 1")[1]
+    assert "MLP on digits for 3 epochs" in out and "try more epochs" in out
+    assert json.loads(dlm_command(f"claims {options} --json")[1])[0]["seeds"] == 1
+    assert json.loads(dlm_command("claims --dataset digits --scale smoke --json")[1])[0]["seeds"] == 0
+
+
 def test_claims_as_json(dlm_command):
     claims = json.loads(dlm_command("claims --scale smoke --json")[1])
     assert {claim["id"] for claim in claims} == set(range(1, 27))

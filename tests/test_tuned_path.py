@@ -18,7 +18,8 @@ NETWORKS = {
 
 @pytest.mark.parametrize("objective", ["elbo", "dlm"])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_loss_and_gradients_equal_the_baseline(name, objective):
+def test_loss_and_gradients_equal_the_baseline(name, objective, monkeypatch):
+    monkeypatch.setattr(dlm.networks.BlockConv, "PIECE", 4)
     torch.manual_seed(0)
     network, size = NETWORKS[name]()
     q = dlm.MeanField(network.double(), rho=-3.0)

@@ -28,6 +28,7 @@ TITLES = {
     "preresnet20": "PreResNet20",
     "mlp": "MLP",
 }
+NARROW = 0.001
 V = TypeVar("V")
 
 
@@ -108,4 +109,15 @@ class Evidence:
 
     @property
     def title(self) -> str:
-        return f"{TITLES.get(self.cell.network, self.cell.network)} on {self.dataset}"
+        length = f" for {self.cell.epochs} epochs" if self.cell.epochs else ""
+        return f"{TITLES.get(self.cell.network, self.cell.network)} on {self.dataset}{length}"
+
+    def caution(self) -> str:
+        """A warning if the posteriors stayed so narrow that the two objectives are nearly one function."""
+        gaps = self.each(lambda seed: max(seed.late("Le", run) - seed.late("Ld", run) for run in "ED"))
+        if not gaps or max(gaps.values()) >= NARROW:
+            return ""
+        return (
+            f"The two losses differ by under {NARROW} nats here, so the objectives were nearly the same. "
+            "The deviations may not have had the steps to grow: try more epochs."
+        )

@@ -109,4 +109,4 @@ def comparison(cell: Evidence) -> str:
     scores = cell.each(lambda seed: [[seed.late(name, run) for name in names] for run in "ED"])
     for title, means in zip(("ELBO", "DLM"), np.mean(list(scores.values()), axis=0)):
         lines.append(f"{title:<6}" + "".join(f"{mean:>19.4f}" for mean in means))
-    return "\n".join(lines)
+    return "\n".join(filter(None, [*lines, cell.caution()]))

@@ -150,7 +150,8 @@ class Run:
 
     @classmethod
     def from_description(cls, stored: dict[str, Any]) -> "Run":
-        return cls(**stored | {"parent": stored["parent"] and cls.from_description(stored["parent"])})
+        values: dict[str, Any] = stored | {"parent": stored["parent"] and cls.from_description(stored["parent"])}
+        return cls(**values)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -52,7 +53,9 @@ class Task:
             self._mean, self._std = torch.tensor(MEAN), torch.tensor(STD)
         else:
             self._mean, self._std = _moments(x.flatten(0, -2))
-        self.y_mean, self.y_std = (0.0, 1.0) if rows.classes else (rows.train.y.mean(), rows.train.y.std() or 1.0)
+        self.y_mean = float(rows.train.y.mean())
+        self.y_std = 1.0 if rows.classes else float(rows.train.y.std()) or 1.0
+        self.log_unit = math.log(self.y_std)  # turns a standardised target's NLL into its own units
         self.likelihood: Callable[[Tensor, Tensor], Tensor] = (
             likelihoods.categorical if rows.classes else likelihoods.gaussian
         )
@@ -119,11 +122,7 @@ class Task:
         """Regression scores are in the target's own units."""
         scores = evaluation.score(results, self.likelihood)
         scores["nll"] += self.log_unit
-        return scores | ({"rmse": scores["rmse"] * float(self.y_std)} if "rmse" in scores else {})
-
-    @property
-    def log_unit(self) -> float:
-        return torch.tensor(self.y_std, dtype=torch.float64).log().item()
+        return scores | ({"rmse": scores["rmse"] * self.y_std} if "rmse" in scores else {})
 
     @torch.no_grad()
     def measure(self, q: MeanField, epoch: int) -> dict[str, float]:

@@ -23,10 +23,10 @@ CHECKPOINT_SHARE = 0.05  # of the time, at most, goes to writing checkpoints
 
 def work(job: Job, store: Store, machine: Machine, deadline: float = math.inf) -> None:
     """Make the job's record unless it exists. At ``deadline`` (Unix time), leave a checkpoint instead."""
-    store.folder.mkdir(parents=True, exist_ok=True)
+    (locks := store.folder / ".locks").mkdir(parents=True, exist_ok=True)
     wait = -1 if deadline == math.inf else max(0, deadline - time.time())
     try:
-        with FileLock(store.path(job, "lock"), timeout=wait):
+        with FileLock(locks / job.key, timeout=wait):
             if not (store.posterior(job) if isinstance(job, Run) else store.find(job)):
                 _make(job, store, machine.resolved(), deadline)
     except Timeout:  # another command has it, and our time is up

@@ -32,10 +32,12 @@ class Chapter:
         retrain: object,
         target: str | None = None,
         task: str | None = None,
+        epochs: int | None = None,
     ) -> None:
         parameters.check_names()
         self.name, self.study = name, studies.STUDIES[name]
-        cell, self.seeds = Run(dataset, network or "", scale, target=target, task=task), seed_list(seeds)
+        cell = Run(dataset, network or "", scale, epochs=epochs, target=target, task=task)
+        self.seeds = seed_list(seeds)
         self.scale, self.retrain = cell.scale, parameters.flag("retrain", retrain)
         wanted = self.seeds or Evidence(Store(), cell).seeds(*self.study.names) or [0]
         store = launch.fresh_store() if self.retrain else Store()
@@ -83,6 +85,7 @@ class Chapter:
             f"Parameters: {chosen}, `seeds` = {text(self.seeds or 'all that are stored')}, `retrain` = {self.retrain}.",
             prose.table(["Name", "What it is", "Stored"], rows),
             self._missing(),
+            self.main.caution(),
             summary.data_notes(self.cells),
         )
 
@@ -127,9 +130,9 @@ class Chapter:
 
     def _parameters(self) -> dict[str, str]:
         cell = self.main.cell
-        given = {name: getattr(cell, name) for name in ("dataset", "network", "scale", "target", "task")}
+        given = {name: getattr(cell, name) for name in ("dataset", "network", "scale", "target", "task", "epochs")}
         given["dataset"] = summary.relative(cell.dataset)
-        return {name: value for name, value in given.items() if value}
+        return {name: str(value) for name, value in given.items() if value}
 
     def _missing(self) -> str:
         usual = self.main.cell in studies.cells(self.study.cells, self.scale)

@@ -76,15 +76,16 @@ class Picture:
 
     def png(self, **metadata: str) -> bytes:
         """One legend below all panels, where it hides no data."""
-        entries = {}
+        entries: dict[str, Any] = {}
         for panel in self.panels:
-            entries |= dict(zip(*reversed(panel.axes.get_legend_handles_labels())))
+            handles, labels = panel.axes.get_legend_handles_labels()
+            entries.update(zip(labels, handles))
             if not panel.axes.has_data():
                 panel.axes.text(0.5, 0.5, "not run", ha="center", color=GREY, transform=panel.axes.transAxes)
                 panel.axes.set(xticks=[], yticks=[])
         if entries and not self.figure.legends:
             columns = 3 if len(entries) in (5, 6) else 4
-            self.figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+            self.figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=columns)
         buffer = io.BytesIO()
         self.figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None, **metadata})
         return buffer.getvalue()
@@ -109,8 +110,9 @@ class Panel:
     def lines(self, by_seed: Mapping[int, tuple[Sequence[float], Sequence[float]]], **look: Any) -> None:
         """``by_seed`` holds each seed's x and y values."""
         self.seeds |= set(by_seed)
+        thin: dict[str, Any] = look | {"label": None, "marker": None, "linewidth": 0.7, "alpha": 0.45}
         for x, y in by_seed.values():
-            self.axes.plot(x, y, **look | {"label": None, "marker": None, "linewidth": 0.7, "alpha": 0.45})
+            self.axes.plot(x, y, **thin)
         if by_seed:
             self.axes.plot(*np.mean(list(by_seed.values()), axis=0), linewidth=1.8, **look)
 

@@ -68,7 +68,7 @@ def compare(subject: str, reference: str, differences: Mapping[int, float], unit
     fact = f"{subject} is {amount} {'above' if part.mean > 0 else 'below'} {reference}"
     if not part.interval:
         return f"{fact} in {seeds(part.seeds)}; that is too few seeds to judge."
-    interval = "95% interval {:+.3f} to {:+.3f}, {}".format(*part.interval, seeds(part.seeds))
+    interval = f"95% interval {part.interval[0]:+.3f} to {part.interval[1]:+.3f}, {seeds(part.seeds)}"
     if part.verdict == verdicts.TIE:
         return f"{subject} ties with {reference} ({interval})."
     if part.verdict == verdicts.INCONCLUSIVE:

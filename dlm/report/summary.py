@@ -52,7 +52,7 @@ def headline(store: Store) -> str:
             f"**At the {scale} scale,** with {main.title},",
             prose.compare("DLM's test loss", "ELBO's", main.each(Seed.gap)),
             prose.compare("On its own objective, DLM", "ELBO", own),
-            f"{sum(map(bool, gaps(cells).values()))} of the paper's {len(cells)} pairs of data and network have runs.",
+            f"Runs exist for {sum(map(bool, gaps(cells).values()))} of the {len(cells)} pairs of data and network.",
             f"The claims that rest on runs give {counts.total()} verdicts: {prose.listing(tally)}.",
             f"{provisional} of them lack seeds or cells, and so are provisional." * bool(provisional),
         ]
