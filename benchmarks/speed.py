@@ -44,11 +44,11 @@ KINDS = {
     "BatchNorm": "batch_norm",
     "copies, sampling, Adam and the rest": "",
 }
-ROUNDS = {  # rounds, and steps in each turn
-    ("alexnet", "small"): (7, 8),
-    ("preresnet20", "small"): (5, 2),
-    ("alexnet", "paper"): (3, 1),
-    ("preresnet20", "paper"): (2, 1),
+ROUNDS = {  # rounds for all, further rounds against the plain loop alone, and steps in each turn
+    ("alexnet", "small"): (7, 0, 8),
+    ("preresnet20", "small"): (5, 0, 2),
+    ("alexnet", "paper"): (3, 0, 1),
+    ("preresnet20", "paper"): (2, 3, 1),
 }
 
 
@@ -75,18 +75,20 @@ def network(name: str, scale: str) -> nn.Module:
 
 def step(name: str, scale: str) -> dict[str, Any]:
     """Every contender on one network at one scale, with the core's matrix-multiply rate in the same rounds."""
-    (rounds, steps), settings, model = ROUNDS[name, scale], SCALES[scale], network(name, scale)
+    (rounds, duels, steps), settings, model = ROUNDS[name, scale], SCALES[scale], network(name, scale)
     x, y = images(settings.train or settings.batch_size, settings.pixels)  # as much data in memory as a small run has
     x, y = x[: steps * settings.batch_size].clone(), y[: steps * settings.batch_size]
     epochs = {label: build(model, SAMPLES) for label, build in (contenders.OWN | contenders.PEERS).items()}
     for epoch in epochs.values():
         epoch(x[:16], y[:16], 16)
-    epochs["dlm"](x, y, settings.batch_size)  # a virtual machine is slow to hand out memory for the first time
+    turns = {label: partial(epoch, x, y, settings.batch_size) for label, epoch in epochs.items()}
+    pair = {label: turns[label] for label in ("dlm", "plain loop")}
+    race(pair, 1)  # whoever first grows the heap pays for its pages
+    duel = race(pair, duels)
     square = torch.randn(2000, 2000)
-    turns = {"matmul": partial(torch.mm, square, square)}
-    seconds = race(
-        turns | {label: partial(epoch, x, y, settings.batch_size) for label, epoch in epochs.items()}, rounds
-    )
+    seconds = race({"matmul": partial(torch.mm, square, square), **turns}, rounds)
+    for label in pair:
+        seconds[label] += duel[label]
     with FlopCounterMode(display=False) as counter:
         baseline.plain(model)(x[:2]).sum().backward()
     return {
@@ -94,7 +96,7 @@ def step(name: str, scale: str) -> dict[str, Any]:
         "flop_per_image": SAMPLES * counter.get_total_flops() // 2,
         "matmul_flop_per_second": [round(2 * 2000**3 / s) for s in seconds.pop("matmul")],
         "seconds": seconds,
-        "profile": profile(partial(epochs["dlm"], x, y, settings.batch_size)),
+        "profile": profile(turns["dlm"]),
     }
 
 

@@ -88,7 +88,7 @@ def fit(
         compile: Use ``torch.compile``, with CUDA graphs on a GPU. A model that fails to runs eagerly.
 
     Returns:
-        A dict for each epoch: ``epoch``, and the running means ``loss``, ``objective`` (the loss
+        A dict for each epoch, with ``epoch`` and the running means ``loss``, ``objective`` (the loss
         with its regularizer) and ``effective_samples``.
 
     Raises:

@@ -27,8 +27,8 @@ from tests.helpers import ROOT, write_image_set
         ("train --network vgg", "unknown network 'vgg'"),
         ("train --network alexnet", "needs images"),
         ("train --network nowhere:build", "no module 'nowhere'"),
-        ("train --network json:nothing", "has no attribute 'nothing'"),
-        ("train --network json:dumps", "returns an nn.Module"),
+        ("train --network mine:nothing", "has no attribute 'nothing'"),
+        ("train --network mine:build", "returns an nn.Module"),
         ("train --objective dml", "unknown objective"),
         ("train --eta -1", "eta must be at least 0"),
         ("train --eta nan", "eta must be at least 0"),
@@ -44,6 +44,7 @@ from tests.helpers import ROOT, write_image_set
 )
 def test_bad_input_gets_one_line_and_status_2(line, cause, dlm_command):
     write_image_set("cifar100")
+    Path("mine.py").write_text("build = str")
     status, out, errors = dlm_command(line)
     assert (status, out) == (2, "") and len([row for row in errors.splitlines() if row and "%|" not in row]) == 1
     assert re.search(cause, errors)

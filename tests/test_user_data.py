@@ -34,6 +34,7 @@ SAVED = {
     "empty rows": "\n" + CLEAN.replace("yes\n", "yes\n\n,,,\n"),
     "a title": "Survey; label, by colour\nlabel,,,\n\n" + CLEAN,
     "letter case": CLEAN.replace("label", "Label").replace("red", "RED", 3).replace("yes", "Yes", 2),
+    "accents in two encodings": CLEAN.replace("red", "re\u0301d", 3).replace("red", "r\u00e9d"),
     "a trailing separator": CLEAN.replace("\n", ",\n"),
     "row numbers": "".join(f"{i - 1 if i else ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "rows in another order": "\n".join(CLEAN.splitlines()[:1] + CLEAN.splitlines()[:0:-1]),
@@ -66,6 +67,7 @@ def test_a_table_however_saved(way):
         (CLEAN.replace("1037", "1e999"), "label", "line 3, column 'income': '1e999' is too large"),
         (CLEAN.replace("1037", "1,037"), "label", "line 3: 5 values under 4"),
         (CLEAN.replace("1037,", ""), "label", "line 3: 3 values under 4"),
+        (CLEAN.replace("1999,dark blue,", '1999,dark blue,"'), "label", "line 29: a quoted value runs past"),
         (CLEAN.replace("size", "income"), "label", "two columns are named 'income'"),
         (CLEAN.replace("colour", ""), "label", "column 3: the column has no name"),
         ("a;label\n" + "1,250;x\n7;y\n" * 9, "label", "line 2, column 'a': the mark in '1,250' may be"),
@@ -76,7 +78,7 @@ def test_a_table_however_saved(way):
         (CLEAN[:25], "label", "no rows below its header"),
         ("", "label", "no row of two or more columns"),
     ],
-    ids=range(15),
+    ids=range(16),
 )
 def test_a_bad_table_is_named_with_its_place(text, target, message):
     with pytest.raises(InputError, match=f"t.csv.*{message}"):

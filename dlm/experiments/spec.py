@@ -127,7 +127,10 @@ class Run:
         return (self.parent,) if self.parent else ()
 
     def but(self, **changes: Any) -> "Run":
-        return replace(self, **changes)
+        other = replace(self, **changes)
+        if changes.keys().isdisjoint(("dataset", "scale", "target", "task")):
+            other.__dict__["group"] = self.group  # a user's folder is slow to walk again
+        return other
 
     @cached_property
     def group(self) -> str:

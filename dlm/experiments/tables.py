@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -21,11 +22,12 @@ MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "<na>", "?")
 # A number whose decimal mark is a point, and one whose mark is a comma. The other mark may group thousands.
 _NUMBER = r"[+-]?(?:(?:[0-9]+|[1-9][0-9]{{0,2}}(?:[{group} '][0-9]{{3}})+)(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:e[+-]?[0-9]+)?"  # noqa: E501
 NUMBER = {".": _NUMBER.format(mark=".", group=","), ",": _NUMBER.format(mark=",", group=".")}
-Row = tuple[int, list[str]]  # a line's number, and its cells
+Row = tuple[int, list[str], bool]  # its first line's number, its cells, and whether it runs on to further lines
 
 
 def read(path: Path, target: str | None, task: str | None) -> Source:
     identity.check_size(path, path.stat().st_size, MAX_BYTES)
+    csv.field_size_limit(MAX_BYTES)  # under a wrong separator, a whole row is one field
     try:
         text = path.read_text(encoding="utf-8-sig")
         separator, table = _table(path, text, target)
@@ -48,7 +50,7 @@ def read(path: Path, target: str | None, task: str | None) -> Source:
 
 
 def _plain(cell: str) -> str:
-    return " ".join(cell.replace("−", "-").casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", cell).replace("−", "-").casefold().split())
 
 
 def _place(path: Path, where: "pd.Series[bool]", column: object) -> str:
@@ -57,14 +59,16 @@ def _place(path: Path, where: "pd.Series[bool]", column: object) -> str:
 
 def _rows(text: str, separator: str) -> Iterator[Row]:
     reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    line = 1
     for row in reader:
         if any(cells := [_plain(cell) for cell in row]):
-            yield reader.line_num, cells
+            yield line, cells, reader.line_num > line
+        line = reader.line_num + 1
 
 
 def _table(path: Path, text: str, target: str | None) -> tuple[str, pd.DataFrame]:
     """The separator, and the cells as text by line number. The header is the fullest row that names the target."""
-    starts = [(sep, line, cells) for sep in SEPARATORS for line, cells in islice(_rows(text, sep), 50)]
+    starts = [(sep, line, cells) for sep in SEPARATORS for line, cells, _ in islice(_rows(text, sep), 50)]
     starts = [start for start in starts if sum(map(bool, start[2])) > 1]
     if not starts:
         raise InputError(f"{path} has no row of two or more columns: separate them with commas, semicolons or tabs")
@@ -77,16 +81,21 @@ def _table(path: Path, text: str, target: str | None) -> tuple[str, pd.DataFrame
     if twice := [name for i, name in enumerate(header) if name and name in header[:i]]:
         raise InputError(f"{path}, line {first}: two columns are named {twice[0]!r}: rename one")
 
-    rows = {line: cells for line, cells in _rows(text, separator) if line > first}
-    if not rows:
-        raise InputError(f"{path} has no rows below its header, on line {first}")
-    for line, cells in rows.items():
+    rows = {}
+    for line, cells, runs_on in _rows(text, separator):
+        if line <= first:
+            continue
+        if runs_on:  # a stray quote would swallow the rows after it
+            raise InputError(f"{path}, line {line}: a quoted value runs past the end of the line: close the quote")
         if any(cells[len(header) :]) or any(header[len(cells) :]):
             raise InputError(
                 f"{path}, line {line}: {len(cells)} values under {len(header)} column names: "
                 f"mend the row, or quote values that hold {separator!r}"
             )
-    table = pd.DataFrame([(cells + [""] * len(header))[: len(header)] for cells in rows.values()], list(rows))
+        rows[line] = (cells + [""] * len(header))[: len(header)]
+    if not rows:
+        raise InputError(f"{path} has no rows below its header, on line {first}")
+    table = pd.DataFrame(list(rows.values()), list(rows))
     for i, name in enumerate(header):
         row_numbers = i == 0 and table[i].str.isdecimal().all() and table[i].is_unique  # as pandas and R write
         if not name and not row_numbers and (filled := table[i] != "").any():

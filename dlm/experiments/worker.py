@@ -2,6 +2,7 @@
 
 import math
 import time
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -44,7 +45,7 @@ def _make(job: Job, store: Store, machine: Machine, deadline: float) -> None:
 
     task = Task(job.run, torch.device(machine.device), machine.precision)
     data = task.subset.describe()
-    unchanged = job.run.but().key == job.run.key  # a fresh copy reads the user's files again
+    unchanged = replace(job.run).key == job.run.key  # a fresh copy reads the user's files again
     if not unchanged or store.fingerprints.setdefault(job.run.group, data["fingerprint"]) != data["fingerprint"]:
         raise RunError("its data or network changed after the command began: run the command again")
     posteriors = [_trained(run, store, task) for run in job.inputs]

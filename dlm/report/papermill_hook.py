@@ -53,7 +53,7 @@ def _one_line(kind: type[BaseException], error: BaseException, trace: Any) -> No
 
 
 def _install() -> None:
-    command = sys.orig_argv[len(sys.orig_argv) - len(sys.argv)]  # the script, or the module after -m
+    command = "".join(sys.orig_argv[-len(sys.argv) :][:1])  # the script, or the module after -m
     paths, parameters = split(sys.argv[1:])
     if Path(command).stem != "papermill" or not paths or not is_chapter(paths[0]):
         return

@@ -37,6 +37,7 @@ COLOURS = {
     "η=1": PINK,
     "smoothed after": PINK,
 }
+BLANK = {"facecolor": "white", "edgecolor": "none", "pad": 1}
 MEASURES = {  # on a path: its name, colour and line
     "T": ("test NLL, T", BLACK, "-"),
     "Je": ("elbo objective, Je", BLUE, "-"),
@@ -87,7 +88,7 @@ class Picture:
             columns = 3 if len(entries) in (5, 6) else 4
             self.figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=columns)
         buffer = io.BytesIO()
-        self.figure.savefig(buffer, format="png", dpi=130, metadata={"Software": None, **metadata})
+        self.figure.savefig(buffer, format="png", dpi=160, metadata={"Software": None, **metadata})
         return buffer.getvalue()
 
     def show(self, name: str, caption: str, scale: str | None = None) -> None:
@@ -148,7 +149,7 @@ class Panel:
                 self.axes.vlines(np.mean(list(values.values())), row - 0.3, row + 0.3, color=colour, linewidth=2)
             else:
                 where = self.axes.get_yaxis_transform()
-                self.axes.text(0.98, row, "not run", color=GREY, ha="right", va="center", transform=where)
+                self.axes.text(0.5, row, "not run", color=GREY, ha="center", va="center", transform=where, bbox=BLANK)
         if zero:
             self.axes.axvline(0, color=GREY, linewidth=1)
         self.axes.set_yticks(range(len(groups)), list(groups))

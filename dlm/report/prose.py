@@ -105,5 +105,8 @@ def finding_in_full(finding: Finding) -> str:
     head = f"**Claim {claim.id}{claim.mark}, {text(finding.where)}: {claim.text}.** {label(finding)}"
     if finding.verdict == verdicts.NOT_RUN:
         return head
-    rows = [[text(p.label), p.numbers, len(set(p.seeds)) or "", p.wording] for p in finding.parts]
+    run = [part for part in finding.parts if part.verdict != verdicts.NOT_RUN]
+    rows = [[text(part.label), part.numbers, len(set(part.seeds)) or "", part.wording] for part in run]
+    if absent := len(finding.parts) - len(run):
+        rows.append([f"{absent} more part{'s' * (absent > 1)}", "", "", verdicts.NOT_RUN])
     return head + "\n\n" + table(["Part", "Result", "Seeds", "Verdict"], rows)
