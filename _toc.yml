@@ -1,0 +1,1 @@
+book/_toc.yml

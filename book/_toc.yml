@@ -1,0 +1,65 @@
+format: jb-book
+root: index
+parts:
+  - caption: Background
+    chapters:
+      - file: objectives
+      - file: theory
+      - file: applications
+      - file: setup
+        title: The experiments
+  - caption: The four observations
+    chapters:
+      - file: obs1
+        title: 1. Test loss
+      - file: obs2
+        title: 2. DLM's own objective
+      - file: obs3
+        title: 3. Local optima
+      - file: obs4
+        title: 4. Following the test loss
+      - file: no_kl
+  - caption: The appendices
+    chapters:
+      - file: b1_bias
+        title: B.1 Monte Carlo bias
+      - file: b2_eta
+        title: B.2 The choice of η
+      - file: c1_cifar100
+        title: C.1 CIFAR-100
+      - file: c2_smoothing
+        title: C.2 Smoothing
+      - file: c3_bounded
+        title: C.3 Bounds
+      - file: c4_collapsed
+        title: C.4 Learnt priors
+      - file: deviations
+        title: Deviations
+  - caption: Beyond the paper
+    chapters:
+      - file: why_gap
+      - file: why_swap
+      - file: why_gradient
+      - file: why_start
+      - file: why_between
+        title: A loss in between
+      - file: advice
+        title: Advice
+  - caption: Use it
+    chapters:
+      - file: tutorial
+      - file: checkpoints
+      - file: manual/running
+      - file: manual/data
+      - file: manual/package
+      - file: manual/cluster
+      - file: speed
+  - caption: Reference
+    chapters:
+      - file: manual/verdicts
+      - file: manual/records
+      - file: manual/contributing
+      - file: manual/api
+      - file: manual/symbols
+      - file: manual/paper_index
+      - file: manual/bibliography
