@@ -52,7 +52,9 @@ def test_a_chapter_on_the_paper_draws_all_it_needs(name, campaign, monkeypatch):
     monkeypatch.setenv("DLM_RUNS", campaign)
     text, figures = run(name, dataset="cifar10", scale="smoke", seeds=1)
     assert figures and "Smoke scale, seed 0" in text
-    assert not any(words in text for words in ("will appear here", "has not been compared", "yet."))
+    assert not any(
+        words in text for words in ("will appear here", "has not been compared", "No seed", "CIFAR-10 has no")
+    )
 
 
 @pytest.mark.parametrize(
