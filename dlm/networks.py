@@ -89,13 +89,13 @@ class Block(nn.Module):
 class BlockConv(nn.Conv2d):
     """A padded 3×3 convolution that takes Winograd's route on a CPU, where its maps are small and wide."""
 
-    PIECE = 125  # images whose transforms stay in cache together
+    PIXELS = 4096  # in a batch; the transforms of more fall out of cache, and then gain nothing
 
     def forward(self, x: Tensor) -> Tensor:
-        if _eager_cpu(x) and self.stride == (1, 1) and self.in_channels >= WIDE and x.shape[2:] in ((4, 4), (8, 8)):
-            pieces = x.permute(0, 2, 3, 1).chunk(-(-len(x) // self.PIECE))  # BatchNorm still sees them all
-            results = [winograd.convolve(piece.permute(1, 2, 0, 3), self.weight) for piece in pieces]
-            return torch.cat([y.permute(2, 0, 1, 3) for y in results]).contiguous().permute(0, 3, 1, 2)
+        suits = self.stride == (1, 1) and self.in_channels >= WIDE and x.shape[2:] in ((4, 4), (8, 8))
+        if suits and _eager_cpu(x) and x.numel() <= self.PIXELS * self.in_channels:
+            y = winograd.convolve(_pixels_first(x), self.weight)
+            return y.permute(2, 0, 1, 3).contiguous().permute(0, 3, 1, 2)
         return super().forward(x)
 
 

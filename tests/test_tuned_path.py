@@ -18,8 +18,7 @@ NETWORKS = {
 
 @pytest.mark.parametrize("objective", ["elbo", "dlm"])
 @pytest.mark.parametrize("name", NETWORKS)
-def test_loss_and_gradients_equal_the_baseline(name, objective, monkeypatch):
-    monkeypatch.setattr(dlm.networks.BlockConv, "PIECE", 4)
+def test_loss_and_gradients_equal_the_baseline(name, objective):
     torch.manual_seed(0)
     network, size = NETWORKS[name]()
     q = dlm.MeanField(network.double(), rho=-3.0)

@@ -90,9 +90,11 @@ def as_text(found: Iterable[Finding], parts: bool = False) -> str:
     lines = []
     for finding in found:
         claim, detail = finding.claim, f" ({finding.detail})" if finding.detail else ""
-        lines.append(f"{claim.id:>2}{claim.mark:1} {finding.where:<10} {finding.verdict + detail:<47} {claim.text}")
-        for part in finding.parts if parts else ():
-            lines.append(f"      {part.label}: {part.numbers}{'  ' * bool(part.numbers)}{part.wording}")
+        if not parts:
+            lines.append(f"{claim.id:>2}{claim.mark:1} {finding.where:<10} {finding.verdict + detail:<45} {claim.text}")
+            continue
+        lines += [f"Claim {claim.id}{claim.mark}, {finding.where}: {claim.text}", f"  => {finding.verdict}{detail}"]
+        lines += [f"     {p.label}: {p.numbers}{'  ' * bool(p.numbers)}{p.wording}" for p in finding.parts]
     return "\n".join(lines)
 
 

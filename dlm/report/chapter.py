@@ -120,8 +120,8 @@ class Chapter:
 
     def repeat(self) -> Markdown:
         given = self._parameters()
-        planned = studies.planned_seeds(self.main.cell, self.study.core)
-        given["seeds"] = ",".join(map(str, self.seeds)) + "," * (len(self.seeds) == 1) if self.seeds else str(planned)
+        if self.seeds:
+            given["seeds"] = ",".join(map(str, self.seeds)) + "," * (len(self.seeds) == 1)
         options = " ".join(f"-p {name} {shlex.quote(value)}" for name, value in given.items())
         return prose.page(
             prose.code(f"papermill book/{self.name}.ipynb {options}", "bash"),

@@ -11,6 +11,7 @@ import numpy as np
 from IPython.display import display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from dlm.experiments import studies
 from dlm.experiments.evidence import Evidence, Seed
@@ -81,6 +82,8 @@ class Picture:
         for panel in self.panels:
             handles, labels = panel.axes.get_legend_handles_labels()
             entries.update(zip(labels, handles))
+            if panel.axes.get_xscale() == "log":  # its usual labels are TeX, which is switched off
+                panel.axes.xaxis.set(major_formatter=StrMethodFormatter("{x:g}"), minor_formatter=NullFormatter())
             if not panel.axes.has_data():
                 panel.axes.text(0.5, 0.5, "not run", ha="center", color=GREY, transform=panel.axes.transAxes)
                 panel.axes.set(xticks=[], yticks=[])
