@@ -11,6 +11,7 @@ from dlm.experiments.verdicts import Part
 
 Rule = Callable[[Sequence[Evidence]], list[Part]]
 FIGURE_3 = ("E→D", "E→DE", "E→D0")
+ONE_BASIN = 0.05  # nats: the highest hill between two posteriors whose weights play the same parts
 
 
 def _in_each_cell(part: Callable[[Evidence], Part]) -> Rule:
@@ -116,6 +117,12 @@ def gap_with(seed: Seed, draws: int) -> float:
     """D's test NLL minus E's at their final weights, when both are tested with this M."""
     d, e = (dict(zip(seed[name]["samples"], seed[name]["test_nll"])) for name in ("samples: D", "samples: E"))
     return d[draws] - e[draws]
+
+
+def hill(seed: Seed) -> float:
+    """How far the test loss on the path E→D rises above the higher end."""
+    along = seed.curve("T", "E→D")
+    return max(along) - max(along[0], along[-1])
 
 
 def best_eta(seed: Seed, letter: str) -> str:

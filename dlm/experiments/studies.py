@@ -76,6 +76,7 @@ class Study:
     cells: tuple[Cell, ...] = (MAIN,)
     core: bool = False  # behind claims 1 to 13, which get five seeds in the main cell at the small scale
     elsewhere: tuple[str, ...] | None = None  # what its other cells need, where that is less
+    side_by_side: bool = True  # its chapter draws all its cells, and not only the chosen one
 
 
 def planned_seeds(cell: Run, core: bool) -> int:
@@ -84,8 +85,8 @@ def planned_seeds(cell: Run, core: bool) -> int:
 
 STUDIES = {
     "obs1": Study(PAIR, CELLS, core=True),
-    "obs2": Study(PAIR, CIFARS, core=True),
-    "obs3": Study((*PAIR, "EE", "DE"), CIFARS, core=True),
+    "obs2": Study(PAIR, CIFARS, core=True, side_by_side=False),
+    "obs3": Study((*PAIR, "EE", "DE"), CIFARS, core=True, side_by_side=False),
     "obs4": Study(("E→D", "E→DE", "EE→DE", "E→D0"), CELLS, core=True, elsewhere=("E→D",)),
     "no_kl": Study((*PAIR, *CONTINUATIONS, "E0→D0"), core=True),
     "b1_bias": Study((*PAIR, *both("M=20"), *measured("samples", *PAIR))),

@@ -13,7 +13,7 @@ from dlm.experiments.errors import seed_list
 from dlm.experiments.evidence import Evidence, Seed
 from dlm.experiments.spec import Job, Measurement, Run
 from dlm.experiments.store import Store
-from dlm.report import parameters, prose, summary
+from dlm.report import answers, parameters, prose, summary
 from dlm.report.prose import text
 
 V = TypeVar("V")
@@ -43,9 +43,8 @@ class Chapter:
         store = launch.fresh_store() if self.retrain else Store()
         launch.ensure([studies.job(n, cell.but(seed=seed)) for seed in wanted for n in self.study.names], store)
 
-        # Only chapters that draw several cells side by side show more than the chosen one.
         usual = studies.cells(self.study.cells, cell.scale)
-        shown = usual if cell in usual and name not in ("obs2", "obs3") else [cell]
+        shown = usual if cell in usual and self.study.side_by_side else [cell]
         self.cells = [Evidence(store, place, self.seeds) for place in shown]
         self.main = self.cells[shown.index(cell)]
 
@@ -64,14 +63,19 @@ class Chapter:
                 groups = [self.cells]
             else:
                 home = studies.cells(claim.cells, self.scale)
-                side_by_side = len(self.cells) == 2
-                groups = [[c] for c in self.cells if c is self.main or (side_by_side and c.cell in home)]
+                groups = [[c] for c in self.cells if c is self.main or (len(self.cells) == 2 and c.cell in home)]
             found += [scoreboard.judge(claim, group, self.scale) for group in groups]
         return found
 
     def answer(self, sentence: str) -> Markdown:
         tally = prose.tally(found) if (found := self.findings()) else ""
         return prose.answer(f"**{text(self.main.title)}.**", sentence, tally)
+
+    def reply(self) -> Markdown:
+        """The answer, in a chapter on one of our own questions."""
+        (found,) = self.findings()
+        source = ", ".join(filter(None, [text(self.main.title), f"{self.scale} scale", found.detail]))
+        return prose.answer(answers.answer(found), f"<small>{source}. {answers.NOTE}</small>")
 
     def runs(self) -> Markdown:
         """The parameters, the runs with their stored seeds, and the limits of the data."""
@@ -112,6 +116,11 @@ class Chapter:
             return prose.page(f"{prose.badge('not run')} {text(cell.title)} has no numbers here yet.")
         note = f"{what}, ± the deviation over seeds. {text(cell.title)}, {self.scale} scale."
         return prose.page(prose.table([name.replace("_", " ") for name in header], rows), f"<small>{note}</small>")
+
+    def note(self, what: str, seeds: Iterable[int]) -> str:
+        """The line below a table that a chapter makes itself."""
+        source = f"{text(self.main.title)}, {self.scale} scale, {prose.seeds(seeds)}"
+        return f"<small>{what}, ± the deviation over seeds. {source}.</small>"
 
     def verdicts(self, *ids: int) -> Markdown:
         found = self.findings(*ids)

@@ -11,8 +11,10 @@ from pathlib import Path
 import nbformat
 from nbclient import NotebookClient
 
+from dlm.experiments import scoreboard
+from dlm.experiments.claims import QUESTIONS
 from dlm.experiments.store import CHECKOUT, PUBLISHED, Store
-from dlm.report import summary
+from dlm.report import answers, summary
 
 README, FIGURE = CHECKOUT / "README.md", PUBLISHED / "figure1.png"
 HEADLINE = re.compile(r"(?<=<!-- headline -->\n).*?(?=\n<!-- /headline -->)", re.DOTALL)
@@ -37,7 +39,9 @@ def execute(path: Path) -> None:
 def readme_headline(store: Store) -> str:
     cells = summary.all_cells(store, "small")
     figure = f"![{summary.FIGURE_1}](book/results/{FIGURE.name})"
-    return "\n\n".join([summary.headline(store), figure, summary.data_notes(cells)])
+    why = "**Why does DLM lose?** The paper leaves that open. These five questions and their tests are ours."
+    replies = answers.overview(scoreboard.findings(store, "small", QUESTIONS), "book/")
+    return "\n\n".join([summary.headline(store), figure, summary.data_notes(cells), why, replies])
 
 
 def figure_digest(store: Store) -> str:
