@@ -139,13 +139,21 @@ def test_a_parent_without_weights_is_trained_again_and_its_stored_children_with_
     assert [store.find(child)["inputs"] for child in children] == [[parent]] * 2
 
 
-def test_publishing_takes_the_campaigns_records_and_the_two_posteriors_only(store, tmp_path):
-    base, book = Run("cifar10"), tmp_path / "book"
-    for name, run in ("E", base), ("EE", base), ("E", SMOKE), ("E", Run()):
+def test_publishing_takes_the_campaigns_records_and_the_weights_that_later_work_needs(store, tmp_path):
+    base, large, book = Run("cifar10"), Run("cifar10", scale="paper"), tmp_path / "book"
+    for name, run in ("E", base), ("EE", base), ("E", large), ("E", SMOKE), ("E", Run()):
         make_up(store, name, run)
         store.path(studies.job(name, run), "safetensors").write_text("weights")
     book.mkdir()
     publish(store, book)
-    expected = {f"{base.key}.json", f"{base.key}.safetensors", f"{studies.job('EE', base).key}.json"}
-    assert {path.name for path in book.iterdir()} == expected
+    child = studies.job("EE", base).key
+    expected = {f"{key}.{suffix}" for key in (base.key, child) for suffix in ("json", "safetensors")}
+    assert {path.name for path in book.iterdir()} == expected | {f"{large.key}.json"}
     assert publish(Store(tmp_path / "empty", book), book) == []
+
+    later = Store(tmp_path / "later", book)
+    for name in "DE", "EE→DE":  # the one path that needs EE
+        make_up(later, name, base)
+    publish(later, book)
+    assert {path.name for path in book.glob("*.safetensors")} == {f"{base.key}.safetensors"}
+    assert Store(tmp_path / "empty", book).find(studies.job("EE→DE", base))

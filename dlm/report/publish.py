@@ -1,32 +1,43 @@
 """``make publish``: copy finished records on the paper's image sets into the book."""
 
-import shutil
 from pathlib import Path
 
+from dlm import atomic
 from dlm.experiments import studies
 from dlm.experiments.spec import Run
-from dlm.experiments.store import PUBLISHED, Store, read
+from dlm.experiments.store import PUBLISHED, Store, dumps
 
 
 def publish(store: Store, destination: Path) -> list[str]:
-    """Only the campaign's records that are in use. Those they outdate go, so that the book stays consistent."""
-    jobs = [job for scale in ("small", "paper") for job in studies.campaign(scale)]
-    keep = {job: (store.find(job), store.posterior(job) if isinstance(job, Run) else None) for job in jobs}
+    """Only the campaign's records that are in use. Those they outdate go, so that the book stays consistent.
+
+    Returns the names of the files that changed.
+    """
+    records = {job: store.find(job) for scale in ("small", "paper") for job in studies.campaign(scale)}
+    awaited = {run for job, record in records.items() if not record for run in job.inputs}
+    wanted: dict[str, bytes | None] = {}  # all is read before any is written: the store may look in ``destination``
+    for job, record in records.items():
+        wanted[f"{job.key}.json"] = dumps(record).encode() if record else None
+        posterior = store.posterior(job) if isinstance(job, Run) and _keeps_weights(job, awaited) else None
+        wanted[f"{job.key}.safetensors"] = posterior.read_bytes() if posterior else None
+
     changed = []
-    for job, (record, posterior) in keep.items():
-        target = destination / f"{job.key}.json"
-        if record == (read(target) if target.exists() else None):
-            continue
-        changed.append(job.key)
-        for old in target, target.with_suffix(".safetensors"):
-            old.unlink(missing_ok=True)
-        if record:
-            shutil.copyfile(store.path(job, "json"), target)
-        small_cifar = job.run.scale == "small" and (job.run.dataset, job.run.network) in studies.CIFARS
-        if posterior and small_cifar and studies.name_of(job) in studies.PAIR:  # so that later work can build on them
-            shutil.copyfile(posterior, target.with_suffix(".safetensors"))
+    for name, content in wanted.items():
+        target = destination / name
+        if content != (target.read_bytes() if target.exists() else None):
+            changed.append(name)
+            if content:
+                atomic.write_bytes(target, content)
+            else:
+                target.unlink()
     return changed
 
 
+def _keeps_weights(run: Run, awaited: set[Run]) -> bool:
+    """So that later work needs no retraining. A paper-scale posterior is too large for the repository."""
+    for_readers = (run.dataset, run.network) in studies.CIFARS and studies.name_of(run) in studies.PAIR
+    return run.scale == "small" and (for_readers or run in awaited)
+
+
 if __name__ == "__main__":
-    print(f"{len(publish(Store(), PUBLISHED))} records changed in {PUBLISHED}")
+    print(f"{len(publish(Store(), PUBLISHED))} files changed in {PUBLISHED}")
