@@ -16,7 +16,6 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
 import torch
 
 import dlm
@@ -106,9 +105,7 @@ def main(arguments: list[str] | None = None) -> int:
     passed = True
     with tempfile.TemporaryDirectory() as folder:
         os.environ["DLM_DATA"] = folder
-        train, test = COMPLETE["cifar10"] if options.scale != "smoke" else (200, 100)
-        x, y = np.random.RandomState(0).randint(256, size=(train, 32, 32, 3), dtype=np.uint8), np.arange(train) % 10
-        np.savez(Path(folder, "cifar10"), x_train=x, y_train=y, x_test=x[:test], y_test=y[:test])
+        speed.write_noise(Path(folder), *(COMPLETE["cifar10"] if options.scale != "smoke" else (200, 100)))
         for name in NETWORKS:
             checks = [*agreement(name, options.scale, machine.device), resumption(name, machine, Path(folder))]
             for label, error_found, limit in checks:

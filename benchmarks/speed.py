@@ -30,6 +30,7 @@ from benchmarks import baseline, contenders
 from dlm.experiments import launch, worker
 from dlm.experiments.local import Workers
 from dlm.experiments.machine import Machine
+from dlm.experiments.named import COMPLETE
 from dlm.experiments.scales import SCALES
 from dlm.experiments.spec import Run
 from dlm.experiments.store import PUBLISHED, Store
@@ -172,12 +173,17 @@ SECTIONS: dict[str, Callable[[], Any]] = {
 }
 
 
+def write_noise(folder: Path, train: int, test: int) -> None:
+    """Random images under CIFAR-10's name, so that workers treat them as they would the real set."""
+    x, y = np.random.RandomState(0).randint(256, size=(train, 32, 32, 3), dtype=np.uint8), np.arange(train) % 10
+    np.savez(folder / "cifar10", x_train=x, y_train=y, x_test=x[:test], y_test=y[:test])
+
+
 def main(names: list[str]) -> None:
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as folder:
         os.environ.update(DLM_DATA=folder, DLM_RUNS=folder, DLM_TRAIN="1")
-        x, y = np.random.randint(256, size=(60_000, 32, 32, 3), dtype=np.uint8), np.arange(60_000) % 10
-        np.savez(Path(folder, "cifar10"), x_train=x[:50_000], y_train=y[:50_000], x_test=x[50_000:], y_test=y[50_000:])
+        write_noise(Path(folder), *COMPLETE["cifar10"])
         peers = {name: version(name) for name in ("bayesian-torch", "torch-uncertainty", "posteriors", "ivon-opt")}
         for name in names or SECTIONS:
             torch.manual_seed(0)

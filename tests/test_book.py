@@ -2,12 +2,13 @@
 
 import json
 import re
+from statistics import median
 
 import nbformat
 import pytest
 from PIL import Image
 
-from dlm.experiments import scoreboard, studies
+from dlm.experiments import plan, scoreboard, studies
 from dlm.experiments.store import PUBLISHED, Store
 from dlm.report import refresh
 from tests.helpers import ROOT
@@ -61,3 +62,11 @@ def test_a_published_run_is_in_the_range_of_an_independent_implementation():
         if record:
             assert record["test_nll"] == pytest.approx(expected[cell][0], abs=0.08)
             assert record["curves"]["kl"][-1] == pytest.approx(expected[cell][1], rel=0.15)
+
+
+def test_cost_estimates_keep_to_the_stored_benchmark():
+    def pace(cell):
+        result = json.loads((PUBLISHED / "speed.json").read_text())["-".join(cell)]["result"]
+        return median(result["seconds"]["dlm"]) / result["images"]
+
+    assert {cell: pace(cell) / pace(("alexnet", "small")) for cell in plan.WORK} == pytest.approx(plan.WORK, rel=0.25)

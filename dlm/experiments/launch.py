@@ -70,7 +70,7 @@ def ensure(
 
 def _drain(todo: list[Job], store: Store, pool: Pool, deadline: float) -> dict[Job, Problem]:
     waiting, running, failures = list(todo), set[Job](), dict[Job, Problem]()
-    size, finished = {job: plan.passes(job) for job in todo}, 0.0
+    size, finished, next_look = {job: plan.passes(job) for job in todo}, 0.0, 0.0
     with ExitStack() as stack:
         stack.callback(pool.stop)
         bar = stack.enter_context(_bar(sum(size.values()), stack))
@@ -95,9 +95,11 @@ def _drain(todo: list[Job], store: Store, pool: Pool, deadline: float) -> dict[J
                         bar.write(f"{job.key} failed: {problem}", file=bar.fp)
                 else:
                     finished += size[job] * (1 if store.find(job) else share_done(job, store))
-            bar.set_description_str(f"{len(todo) - len(waiting) - len(running)}/{len(todo)} jobs", refresh=False)
-            done = finished + sum(size[job] * share_done(job, store) for job in running)
-            bar.update(max(0, min(done, bar.total) - bar.n))
+            if time.time() > next_look or not running:
+                bar.set_description_str(f"{len(todo) - len(waiting) - len(running)}/{len(todo)} jobs", refresh=False)
+                done = finished + sum(size[job] * share_done(job, store) for job in running)
+                bar.update(max(0, min(done, bar.total) - bar.n))
+                next_look = time.time() + bar.mininterval
     return failures
 
 
@@ -124,11 +126,5 @@ def share_done(job: Job, store: Store) -> float:
     try:
         with safe_open(store.path(job, "checkpoint"), "np") as file:
             return len(json.loads(file.metadata()["dlm"])["log"]["training"]) / job.length
-    except (
-        OSError,
-        SafetensorError,
-        LookupError,
-        TypeError,
-        ValueError,
-    ):  # none yet; the worker names a bad one
-        return 0.0
+    except (OSError, SafetensorError, LookupError, TypeError, ValueError):
+        return 0.0  # none yet; the worker names a bad one

@@ -11,12 +11,12 @@ from dlm.experiments.store import Record, Store, data_folder
 
 # Frozen passes that a measurement costs, in evaluations (one pass over the test set and one over the training set).
 EVALUATIONS = {"path": 11, "rho_path": 14, "samples": 5, "gap": 8, "foreign": 2, "swap": 8, "gradients": 4}
-# CPU time for one image and one draw, relative to AlexNet at the small scale; from the speed chapter.
+# CPU time for one image and one draw, relative to AlexNet at the small scale. A test ties it to the benchmark.
 WORK = {
     ("alexnet", "small"): 1.0,
-    ("preresnet20", "small"): 4.2,
+    ("preresnet20", "small"): 4.8,
     ("alexnet", "paper"): 28.0,
-    ("preresnet20", "paper"): 37.0,
+    ("preresnet20", "paper"): 53.0,
 }
 SECONDS_PER_PASS = 1.5e-4  # of small AlexNet, forward and backward on one core, until records say otherwise
 
