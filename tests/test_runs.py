@@ -139,6 +139,13 @@ def test_a_parent_without_weights_is_trained_again_and_its_stored_children_with_
     assert [store.find(child)["inputs"] for child in children] == [[parent]] * 2
 
 
+@pytest.mark.parametrize("scale", ["small", "paper"])
+def test_the_campaign_holds_every_run_that_its_jobs_rest_on(scale):
+    """Only the campaign is published, and a record is of no use without those of its inputs."""
+    jobs = studies.campaign(scale)
+    assert {run for job in jobs for run in job.inputs} - set(jobs) == set()
+
+
 def test_publishing_takes_the_campaigns_records_and_the_weights_that_later_work_needs(store, tmp_path):
     base, large, book = Run("cifar10"), Run("cifar10", scale="paper"), tmp_path / "book"
     for name, run in ("E", base), ("EE", base), ("E", large), ("E", SMOKE), ("E", Run()):

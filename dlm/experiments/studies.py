@@ -98,7 +98,7 @@ STUDIES = {
     "deviations": Study((*PAIR, "E→D", "rho_path: E, D", "E smoothed", "E smoothed after", "E b3", "E b3 paper")),
     "why_gap": Study((*PAIR, *measured("samples", *PAIR), "gap: E, D", "foreign: E, D")),
     "why_swap": Study((*PAIR, "E→D", "swap: E, D")),
-    "why_gradient": Study((*PAIR, *measured("gradients", *both("early"), *PAIR))),
+    "why_gradient": Study((*PAIR, *both("early"), *measured("gradients", *both("early"), *PAIR))),
     "why_start": Study((*PAIR, *both("wide start"))),
     "why_between": Study((*POWERS, *measured("validation", *POWERS))),
 }
@@ -150,5 +150,4 @@ def name_of(work: Job) -> str:
 
 @cache
 def _names(base: Run) -> dict[Job, str]:
-    names = [*both("early"), *(name for study in STUDIES.values() for name in study.names)]
-    return {job(name, base): name for name in names}
+    return {job(name, base): name for study in STUDIES.values() for name in study.names}
