@@ -104,6 +104,15 @@ def test_claim_1_needs_five_cells_and_none_contradicted(store):
     assert seen == ["partly supported"] * 4 + ["supported"] * 2 + ["contradicted"]
 
 
+@pytest.mark.parametrize(
+    ("kind", "explained"), [("barely contradicted", True), ("contradicted", False), ("tie", False)]
+)
+def test_a_contradicted_part_that_does_not_decide_its_claim_is_explained(store, kind, explained):
+    for cell, each in zip(studies.cells(studies.CELLS, "small"), [kind, "inconclusive"]):
+        pair(store, cell, DIFFERENCES[each])
+    assert ("Holm" in prose.finding_in_full(finding(store, 1))) == explained
+
+
 def test_missing_seeds_make_a_verdict_provisional_and_half_a_pair_counts_for_nothing(store):
     for seed in range(5):
         make_up(store, "E", Run("cifar10", seed=seed), Jd=1.0)

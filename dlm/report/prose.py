@@ -13,6 +13,7 @@ MARKS = {
     "†": "† About absolute size, so judged at the paper scale only.",
     "‡": "‡ The paper asserts or implies this without an experiment. The test is ours.",
 }
+OVERRULED = "No contradicted part stands after Holm's correction for several tests, so the claim is not contradicted."
 
 
 def text(value: object) -> str:
@@ -109,4 +110,7 @@ def finding_in_full(finding: Finding) -> str:
     rows = [[text(part.label), part.numbers, len(set(part.seeds)) or "", part.wording] for part in run]
     if absent := len(finding.parts) - len(run):
         rows.append([f"{absent} more part{'s' * (absent > 1)}", "", "", verdicts.NOT_RUN])
-    return head + "\n\n" + table(["Part", "Result", "Seeds", "Verdict"], rows)
+    blocks = [head, table(["Part", "Result", "Seeds", "Verdict"], rows)]
+    if finding.verdict != verdicts.CONTRADICTED and any(part.verdict == verdicts.CONTRADICTED for part in run):
+        blocks.append(f"<small>{OVERRULED}</small>")
+    return "\n\n".join(blocks)
