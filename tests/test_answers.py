@@ -26,7 +26,10 @@ def world(store, effects):
             "gap: E, D": {"tempered_nll": [1, 1 + x], "hardest_percent": [0, 1, 5], "difference": [x, x, -abs(x)]},
             "foreign: E, D": {"auroc": [0.5, 0.5 - x]},
             "swap: E, D": {"test_nll": [[1, 1], [1 + x, 1 + x]]},
-            **{f"gradients: {run}": {"elbo_mu_snr": 1, "dlm_mu_snr": 1 - x} for run in ("D early", "D")},
+            **{
+                f"gradients: {run}": {"elbo_mu_snr": 1, "dlm_mu_snr": 1 - x, "effective_samples": 2 + seed}
+                for run in ("D early", "D")
+            },
             **{
                 f"validation: {run}": {"validation_nll": nll, "spare_rows": True}
                 for run, nll in {"E": 0, "t=0.25": 2, "t=0.5": 1, "D": 0}.items()
@@ -48,7 +51,7 @@ UP, DOWN = "+0.110 [+0.085, +0.135]", "-0.110 [-0.135, -0.085]"
             [
                 ["DLM is worse in accuracy, cal", "DLM stays behind with", f"{UP} after temp", "hardest 5%"],
                 ["**The means hold DLM back. The variances have no effect.**", f"{UP} from the means"],
-                ["**It is noisier early in training and at the end.**", f"{DOWN} at the end"],
+                ["**It is noisier early in training and at the end.**", f"{DOWN} at the end", "3.0 of the 5"],
                 ["**The gap grows", UP],
                 ["**It beats ELBO and DLM.**", f"{DOWN} against ELBO"],
             ],

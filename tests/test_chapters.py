@@ -18,6 +18,7 @@ from dlm.experiments.spec import Run
 from dlm.experiments.store import Store
 from dlm.experiments.task import Task
 from dlm.report import prose
+from dlm.report.chapter import Chapter
 from tests.helpers import ROOT, make_up, write_image_set
 from tests.test_user_data import CLEAN
 
@@ -96,6 +97,15 @@ def test_new_records_change_the_prose_the_verdict_and_the_figure(store):
         outputs = (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
         pictures.append(next(data["image/png"] for data in outputs if "image/png" in data))
     assert pictures[0] != pictures[1]
+
+
+def test_a_chapter_keeps_the_order_of_its_claims_and_flags_unequal_seeds(store, monkeypatch):
+    monkeypatch.setenv("DLM_TRAIN", "0")
+    for name, seed in ("E", 0), ("E", 1), ("D", 0), ("EE", 0):
+        make_up(store, name, Run(seed=seed))
+    chapter = Chapter("c1_cifar100", "digits", None, "small", None, False)
+    assert [found.claim.id for found in chapter.findings(14, 15, 4)] == [14, 15, 4]
+    assert ["differ in their seeds" in chapter.numbers("T", [name, "D"]).data for name in ("E", "EE")] == [True, False]
 
 
 def in_a_terminal(*arguments):

@@ -1,6 +1,7 @@
 """The verdict rule and the claims, on made-up numbers and records."""
 
 import math
+import re
 
 import pytest
 from scipy import stats
@@ -10,7 +11,7 @@ from dlm.experiments.claims import CLAIMS
 from dlm.experiments.evidence import Evidence
 from dlm.experiments.spec import Run
 from dlm.experiments.store import Store
-from dlm.report import prose
+from dlm.report import prose, summary
 from tests.helpers import make_up
 
 DIFFERENCES = {
@@ -111,6 +112,17 @@ def test_a_contradicted_part_that_does_not_decide_its_claim_is_explained(store, 
     for cell, each in zip(studies.cells(studies.CELLS, "small"), [kind, "inconclusive"]):
         pair(store, cell, DIFFERENCES[each])
     assert ("Holm" in prose.finding_in_full(finding(store, 1))) == explained
+
+
+@pytest.mark.parametrize("kind", DIFFERENCES)
+def test_the_headline_names_clear_verdicts_and_warns_only_if_more_training_clearly_helps(store, kind):
+    for seed, x in enumerate(DIFFERENCES[kind]):
+        for name, values in ("E", {"T": 1}), ("D", {"Je": x}), ("EE", {"T": 1 - x}):
+            make_up(store, name, Run("cifar10", seed=seed), **values)
+    headline = summary.headline(store)
+    assert ("has not converged" in headline) == (kind == "supported")
+    assert bool(re.search(r" supported \([^)]*5 on CIFAR-10", headline)) == (kind == "supported")
+    assert bool(re.search(r"contradicted \([^)]*5 on CIFAR-10", headline)) == ("contradicted" in kind)
 
 
 def test_missing_seeds_make_a_verdict_provisional_and_half_a_pair_counts_for_nothing(store):

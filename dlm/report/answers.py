@@ -8,6 +8,7 @@ from statistics import fmean
 
 from dlm.experiments import rules
 from dlm.experiments.evidence import Evidence
+from dlm.experiments.scales import TRAIN_SAMPLES
 from dlm.experiments.scoreboard import Finding
 from dlm.experiments.verdicts import INCONCLUSIVE, NOT_RUN, Part
 from dlm.report import prose
@@ -78,7 +79,10 @@ def _gradient(found: Finding) -> Answer:
     reply = _reply(
         times, supported="It is noisier {}.", contradicted="It is less noisy {}.", inconclusive="We cannot tell {}."
     )
-    return reply, f"At DLM's weights, its signal-to-noise ratio minus the elbo gradient's is {_amounts(times, -1)}."
+    numbers = f"For DLM's means, its signal-to-noise ratio minus the elbo gradient's is {_amounts(times, -1)}."
+    if draws := found.cells[0].each(lambda seed: seed["gradients: D"]["effective_samples"]):
+        numbers += f" At the end, {fmean(draws.values()):.1f} of the {TRAIN_SAMPLES} draws effectively share it."
+    return reply, numbers
 
 
 def _start(found: Finding) -> Answer:

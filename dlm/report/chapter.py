@@ -56,9 +56,9 @@ class Chapter:
         return self.each(lambda seed: seed.late(measure, first) - seed.late(measure, second))
 
     def findings(self, *ids: int) -> list[scoreboard.Finding]:
-        """The chapter's own claims, or those numbered ``ids``."""
-        found = []
-        for claim in (c for c in (*CLAIMS, *QUESTIONS) if (c.id in ids if ids else c.chapter == self.name)):
+        """The chapter's own claims, or those numbered ``ids`` in that order."""
+        found, own = [], [claim for claim in (*CLAIMS, *QUESTIONS) if claim.chapter == self.name]
+        for claim in [CLAIMS[number - 1] for number in ids] or own:
             if claim.cells == studies.CELLS:
                 groups = [self.cells]
             else:
@@ -115,6 +115,8 @@ class Chapter:
         if not rows:
             return prose.page(f"{prose.badge('not run')} {text(cell.title)} has no numbers here yet.")
         note = f"{what}, ± the deviation over seeds. {text(cell.title)}, {self.scale} scale."
+        if len({row[-1] for row in rows}) > 1:
+            note += " The rows differ in their seeds, so compare them by the paired differences only."
         return prose.page(prose.table([name.replace("_", " ") for name in header], rows), f"<small>{note}</small>")
 
     def note(self, what: str, seeds: Iterable[int]) -> str:

@@ -37,6 +37,8 @@ COLOURS = {
     "b4": SKY,
     "η=1": PINK,
     "smoothed after": PINK,
+    "E early": SKY,
+    "D early": AMBER,
 }
 BLANK = {"facecolor": "white", "edgecolor": "none", "pad": 1}
 MEASURES = {  # on a path: its name, colour and line

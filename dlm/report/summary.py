@@ -45,7 +45,7 @@ def headline(store: Store) -> str:
             continue
         counts = Counter(finding.verdict for finding in found if finding.verdict != verdicts.NO_VERDICT)
         order = (verdicts.SUPPORTED, verdicts.PARTLY, verdicts.CONTRADICTED, verdicts.TIE, verdicts.INCONCLUSIVE)
-        tally = [f"{counts[word]} {word}" for word in (*order, verdicts.NOT_RUN) if counts[word]]
+        tally = [f"{counts[word]} {word}{_which(found, word)}" for word in (*order, verdicts.NOT_RUN) if counts[word]]
         provisional = sum(finding.provisional for finding in found)
         main, own = cells[0], cells[0].each(lambda seed: seed.late("Jd", "D") - seed.late("Jd", "E"))
         sentences = [
@@ -55,9 +55,30 @@ def headline(store: Store) -> str:
             f"Runs exist for {sum(map(bool, gaps(cells).values()))} of the {len(cells)} pairs of data and network.",
             f"The claims that rest on runs give {counts.total()} verdicts: {prose.listing(tally)}.",
             f"{provisional} of them lack seeds or cells, and so are provisional." * bool(provisional),
+            unconverged(main),
         ]
         paragraphs.append(" ".join(filter(None, sentences)))
     return "\n\n".join(paragraphs)
+
+
+def _which(found: Sequence[scoreboard.Finding], word: str) -> str:
+    """The claims with a clear verdict, by number."""
+    if word not in (verdicts.SUPPORTED, verdicts.CONTRADICTED):
+        return ""
+    names = [f"{f.claim.id}" + f" on {f.where}" * (f.claim.cells == studies.CIFARS) for f in found if f.verdict == word]
+    return f" (claim{'s' * (len(names) > 1)} {prose.listing(names)})"
+
+
+def unconverged(cell: Evidence) -> str:
+    """A caution, if more of the same training clearly lowers ELBO's test loss."""
+    gain = verdicts.by_interval("", cell.each(lambda seed: seed.late("T", "E") - seed.late("T", "EE")))
+    if gain.verdict != verdicts.SUPPORTED:
+        return ""
+    return (
+        f"ELBO has not converged here: training on lowers its test loss by {gain.mean:.3f} nats "
+        f"({prose.seeds(gain.seeds)}). That works against claims 6, 9, 10 and 12, which find a continuation worse "
+        "than a shorter run, and it bears on claim 13."
+    )
 
 
 def data_notes(cells: Sequence[Evidence]) -> str:
