@@ -17,7 +17,7 @@ from dlm.experiments import launch, studies
 from dlm.experiments.spec import Run
 from dlm.experiments.store import Store
 from dlm.experiments.task import Task
-from dlm.report import prose
+from dlm.report import plots, prose
 from dlm.report.chapter import Chapter
 from tests.helpers import ROOT, make_up, write_image_set
 from tests.test_user_data import CLEAN
@@ -106,6 +106,16 @@ def test_a_chapter_keeps_the_order_of_its_claims_and_flags_unequal_seeds(store, 
     chapter = Chapter("c1_cifar100", "digits", None, "small", None, False)
     assert [found.claim.id for found in chapter.findings(14, 15, 4)] == [14, 15, 4]
     assert ["differ in their seeds" in chapter.numbers("T", [name, "D"]).data for name in ("E", "EE")] == [True, False]
+
+
+@pytest.mark.parametrize(("second", "ending"), [([0], "; some series have only 1 of them."), ([0, 1], "."), ([], ".")])
+def test_a_caption_does_not_lend_one_series_the_seeds_of_another(second, ending, monkeypatch):
+    displayed = []
+    monkeypatch.setattr(plots, "display", lambda item, **_: displayed.append(item))
+    picture = plots.Picture("")
+    picture[0].dots({"a": {0: 1.0, 1: 2.0}, "b": dict.fromkeys(second, 1.0)}, "x")
+    picture.show("Name", "Caption.", "small")
+    assert f"Small scale, seeds 0 and 1{ending}\n" in displayed[-1].data
 
 
 def in_a_terminal(*arguments):

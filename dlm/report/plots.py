@@ -101,8 +101,10 @@ class Picture:
         if not any(panel.axes.has_data() for panel in self.panels):
             display(prose.page(f"{prose.badge('not run')} **{name}** will appear here once its runs are stored."))
             return
-        drawn = sorted({seed for panel in self.panels for seed in panel.seeds})
+        series = [seeds for panel in self.panels for seeds in panel.seeds if seeds]
+        drawn, fewest = set[int]().union(*series), min(map(len, series), default=0)
         source = ", ".join([f"{scale} scale"] * bool(scale) + [prose.seeds(drawn)] * bool(drawn))
+        source += f"; some series have only {fewest} of them" * (fewest < len(drawn))
         source = source and f" {source[0].upper()}{source[1:]}."
         bundle = {"image/png": b64encode(self.png()).decode(), "text/plain": name}
         display(bundle, metadata={"image/png": {"alt": f"{name}. {caption}"}}, raw=True)
@@ -111,11 +113,12 @@ class Picture:
 
 class Panel:
     def __init__(self, axes: Axes) -> None:
-        self.axes, self.seeds = axes, set[int]()
+        self.axes = axes
+        self.seeds: list[set[int]] = []  # of each series
 
     def lines(self, by_seed: Mapping[int, tuple[Sequence[float], Sequence[float]]], **look: Any) -> None:
         """``by_seed`` holds each seed's x and y values."""
-        self.seeds |= set(by_seed)
+        self.seeds.append(set(by_seed))
         thin: dict[str, Any] = look | {"label": None, "marker": None, "linewidth": 0.7, "alpha": 0.45}
         for x, y in by_seed.values():
             self.axes.plot(x, y, **thin)
@@ -146,7 +149,7 @@ class Panel:
         if not any(groups.values()):
             return
         for row, (name, values) in enumerate(groups.items()):
-            self.seeds |= set(values)
+            self.seeds.append(set(values))
             colour = style(name)["color"] if name.partition(" ")[0] in COLOURS else BLACK
             offsets = np.linspace(-0.2, 0.2, len(values) + 2)[1:-1]
             self.axes.scatter(list(values.values()), row + offsets, s=22, color=colour, alpha=0.75, linewidths=0)

@@ -65,8 +65,9 @@ def _which(found: Sequence[scoreboard.Finding], word: str) -> str:
     """The claims with a clear verdict, by number."""
     if word not in (verdicts.SUPPORTED, verdicts.CONTRADICTED):
         return ""
-    names = [f"{f.claim.id}" + f" on {f.where}" * (f.claim.cells == studies.CIFARS) for f in found if f.verdict == word]
-    return f" (claim{'s' * (len(names) > 1)} {prose.listing(names)})"
+    chosen = (finding for finding in found if finding.verdict == word)
+    names = (f"claim {f.claim.id}" + f" on {f.where}" * (f.claim.cells == studies.CIFARS) for f in chosen)
+    return f" ({prose.listing(names)})"
 
 
 def unconverged(cell: Evidence) -> str:
