@@ -53,11 +53,13 @@ def headline(store: Store) -> str:
             prose.compare("DLM's test loss", "ELBO's", main.each(Seed.gap)),
             prose.compare("On its own objective, DLM", "ELBO", own),
             f"Runs exist for {sum(map(bool, gaps(cells).values()))} of the {len(cells)} pairs of data and network.",
+        ]
+        score = [
             f"The claims that rest on runs give {counts.total()} verdicts: {prose.listing(tally)}.",
             f"{provisional} of them lack seeds or cells, and so are provisional." * bool(provisional),
             unconverged(main),
         ]
-        paragraphs.append(" ".join(filter(None, sentences)))
+        paragraphs += [" ".join(filter(None, part)) for part in (sentences, score)]
     return "\n\n".join(paragraphs)
 
 
