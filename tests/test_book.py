@@ -9,8 +9,9 @@ import pytest
 from PIL import Image
 
 from dlm.experiments import plan, scoreboard, studies
+from dlm.experiments.claims import QUESTIONS
 from dlm.experiments.store import PUBLISHED, Store
-from dlm.report import refresh
+from dlm.report import answers, refresh
 from tests.helpers import ROOT
 
 CHAPTERS = sorted((ROOT / "book").glob("*.ipynb"))
@@ -32,6 +33,12 @@ def test_a_chapter_is_executed_listed_and_described(path):
 
 def test_every_study_and_claim_has_its_chapter():
     assert {*studies.STUDIES, *(claim.chapter for claim in scoreboard.CLAIMS)} <= {path.stem for path in CHAPTERS}
+
+
+@pytest.mark.parametrize("question", QUESTIONS, ids=lambda question: question.id)
+def test_a_question_is_listed_under_its_chapters_title(question):
+    notebook = nbformat.read(ROOT / "book" / f"{question.chapter}.ipynb", as_version=4)
+    assert notebook.cells[0].source == f"# {answers.ANSWERS[question.id][0]}"
 
 
 def test_the_readme_matches_the_records():

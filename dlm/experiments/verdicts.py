@@ -36,12 +36,16 @@ class Part:
         if self.mean is None:
             return ""
         if self.interval:
-            return "{:+.3f} [{:+.3f}, {:+.3f}]".format(self.mean, *self.interval)
+            return estimate(self.mean, self.interval)
         return ", ".join(f"{value:{'' if self.verdict == NO_VERDICT else '+'}.3f}" for value in self.values)
 
     @property
     def wording(self) -> str:
         return self.verdict + (", slight" if self.slight and self.verdict != TIE else "")
+
+
+def estimate(mean: float, interval: Sequence[float]) -> str:
+    return f"{mean:+.3f}" + (f" [{min(interval):+.3f}, {max(interval):+.3f}]" if interval else "")
 
 
 def by_interval(label: str, differences: Mapping[int, float], *, nats: bool = True, tie_supports: bool = False) -> Part:

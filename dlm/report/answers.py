@@ -10,7 +10,7 @@ from dlm.experiments import rules
 from dlm.experiments.evidence import Evidence
 from dlm.experiments.scales import TRAIN_SAMPLES
 from dlm.experiments.scoreboard import Finding
-from dlm.experiments.verdicts import INCONCLUSIVE, NOT_RUN, Part
+from dlm.experiments.verdicts import INCONCLUSIVE, NOT_RUN, Part, estimate
 from dlm.report import prose
 
 Answer = tuple[list[str], str]
@@ -29,8 +29,7 @@ def _amounts(parts: Mapping[str, Part], sign: int = 1) -> str:
     def amount(part: Part) -> str:
         if part.mean is None:
             return "an amount not yet measured"
-        ends = sorted(sign * end for end in part.interval or ())
-        return f"{sign * part.mean:+.3f}" + (" [{:+.3f}, {:+.3f}]".format(*ends) if ends else "")
+        return estimate(sign * part.mean, [sign * end for end in part.interval or ()])
 
     return prose.listing(f"{amount(part)} {name}" for name, part in parts.items())
 
@@ -106,7 +105,7 @@ def _between(found: Finding) -> Answer:
     return reply, f"With t chosen on validation rows, the test loss is {_amounts(against, -1)}."
 
 
-QUESTIONS: dict[int | str, tuple[str, Callable[[Finding], Answer]]] = {
+ANSWERS: dict[int | str, tuple[str, Callable[[Finding], Answer]]] = {
     "Q1": ("What is the gap made of?", _gap),
     "Q2": ("Means or variances?", _swap),
     "Q3": ("Is DLM's gradient worse?", _gradient),
@@ -118,7 +117,7 @@ QUESTIONS: dict[int | str, tuple[str, Callable[[Finding], Answer]]] = {
 def answer(found: Finding) -> str:
     if found.verdict == NOT_RUN:
         return "This has not been run yet."
-    reply, numbers = QUESTIONS[found.claim.id][1](found)
+    reply, numbers = ANSWERS[found.claim.id][1](found)
     if all(part.verdict in (INCONCLUSIVE, NOT_RUN) for part in found.parts):
         reply = ["We cannot tell yet." if found.provisional else "We cannot tell."]
     return f"**{' '.join(reply)}** {numbers}"
@@ -127,7 +126,7 @@ def answer(found: Finding) -> str:
 def overview(findings: list[Finding], folder: str = "") -> str:
     """All five, each with a link to its chapter in ``folder``."""
     items = [
-        f"{number}. [{QUESTIONS[found.claim.id][0]}]({folder}{found.claim.chapter}.ipynb) {answer(found)}"
+        f"{number}. [{ANSWERS[found.claim.id][0]}]({folder}{found.claim.chapter}.ipynb) {answer(found)}"
         + f" <small>({found.detail})</small>" * bool(found.detail)
         for number, found in enumerate(findings, 1)
     ]

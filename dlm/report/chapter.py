@@ -114,15 +114,14 @@ class Chapter:
     def _table(self, cell: Evidence, header: list[str], rows: list[list[object]], what: str) -> Markdown:
         if not rows:
             return prose.page(f"{prose.badge('not run')} {text(cell.title)} has no numbers here yet.")
-        note = f"{what}, ± the deviation over seeds. {text(cell.title)}, {self.scale} scale."
+        note = _source(what, cell)
         if len({row[-1] for row in rows}) > 1:
             note += " The rows differ in their seeds, so compare them by the paired differences only."
         return prose.page(prose.table([name.replace("_", " ") for name in header], rows), f"<small>{note}</small>")
 
     def note(self, what: str, seeds: Iterable[int]) -> str:
         """The line below a table that a chapter makes itself."""
-        source = f"{text(self.main.title)}, {self.scale} scale, {prose.seeds(seeds)}"
-        return f"<small>{what}, ± the deviation over seeds. {source}.</small>"
+        return f"<small>{_source(what, self.main, prose.seeds(seeds))}</small>"
 
     def verdicts(self, *ids: int) -> Markdown:
         found = self.findings(*ids)
@@ -154,6 +153,11 @@ class Chapter:
         options = " ".join(f"--{name} {shlex.quote(value)}" for name, value in chosen.items())
         command = prose.code(f"dlm run {self.name} {options}", "bash")
         return f"The whole study lacks {len(todo)} job{'s' * (len(todo) > 1)}. This makes what is missing:\n\n{command}"
+
+
+def _source(what: str, cell: Evidence, *more: str) -> str:
+    where = ", ".join([text(cell.title), f"{cell.cell.scale} scale", *more])
+    return f"{what}, ± the deviation over seeds. {where}."
 
 
 MEASURED = {
