@@ -14,6 +14,7 @@ import torch
 from markdown_it import MarkdownIt
 
 from dlm.experiments import launch, studies
+from dlm.experiments.evidence import Evidence
 from dlm.experiments.spec import Run
 from dlm.experiments.store import Store
 from dlm.experiments.task import Task
@@ -116,6 +117,20 @@ def test_a_caption_does_not_lend_one_series_the_seeds_of_another(second, ending,
     picture[0].dots({"a": {0: 1.0, 1: 2.0}, "b": dict.fromkeys(second, 1.0)}, "x")
     picture.show("Name", "Caption.", "small")
     assert f"Small scale, seeds 0 and 1{ending}\n" in displayed[-1].data
+
+
+@pytest.mark.parametrize(("seeds", "mean", "paired"), [([1], 3.0, True), ([0, 1], 2.0, False), ([2], 2.0, False)])
+def test_curves_are_compared_on_shared_seeds_and_name_what_is_missing(seeds, mean, paired, store, monkeypatch):
+    displayed = []
+    monkeypatch.setattr(plots, "display", lambda item, **_: displayed.append(item))
+    for name, seed, loss in ("E", 0, 1.0), ("E", 1, 3.0), *(("D", seed, 5.0) for seed in seeds):
+        make_up(store, name, Run(seed=seed), T=loss)
+    picture = plots.Picture("")
+    picture[0].curves(Evidence(store, Run()), "T", ["E", "D", "D eb"])
+    picture.show("Name", "Caption.", "small")
+    assert [line.get_ydata()[-1] for line in picture[0].axes.lines] == [1, 3, mean, *[5] * (len(seeds) + 1)]
+    assert [text.get_text() for text in picture[0].axes.texts] == ["not run: D eb"]
+    assert ("average the seeds they all have" in displayed[-1].data) == paired
 
 
 def in_a_terminal(*arguments):

@@ -1,8 +1,9 @@
 """One look for all figures. Every seed is drawn: thin lines or dots, with the mean in bold."""
 
 import io
+import textwrap
 from base64 import b64encode
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -16,6 +17,8 @@ from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from dlm.experiments import studies
 from dlm.experiments.evidence import Evidence, Seed
 from dlm.report import prose
+
+Line = tuple[Sequence[float], Sequence[float]]
 
 # Okabe and Ito's palette, which readers with any common colour blindness can tell apart.
 BLUE, RED, SKY, AMBER, GREEN, PINK, BLACK, GREY = (
@@ -105,6 +108,7 @@ class Picture:
         drawn, fewest = set[int]().union(*series), min(map(len, series), default=0)
         source = ", ".join([f"{scale} scale"] * bool(scale) + [prose.seeds(drawn)] * bool(drawn))
         source += f"; some series have only {fewest} of them" * (fewest < len(drawn))
+        source += ", so a panel's bold curves average the seeds they all have" * any(p.paired for p in self.panels)
         source = source and f" {source[0].upper()}{source[1:]}."
         bundle = {"image/png": b64encode(self.png()).decode(), "text/plain": name}
         display(bundle, metadata={"image/png": {"alt": f"{name}. {caption}"}}, raw=True)
@@ -115,24 +119,35 @@ class Panel:
     def __init__(self, axes: Axes) -> None:
         self.axes = axes
         self.seeds: list[set[int]] = []  # of each series
+        self.paired = False  # some seed is drawn, but left out of its curve's mean
 
-    def lines(self, by_seed: Mapping[int, tuple[Sequence[float], Sequence[float]]], **look: Any) -> None:
-        """``by_seed`` holds each seed's x and y values."""
+    def lines(self, by_seed: Mapping[int, Line], shared: Collection[int] = (), **look: Any) -> None:
+        """``by_seed`` holds each seed's x and y values. The bold mean is over the ``shared`` seeds, or else all."""
         self.seeds.append(set(by_seed))
         thin: dict[str, Any] = look | {"label": None, "marker": None, "linewidth": 0.7, "alpha": 0.45}
         for x, y in by_seed.values():
             self.axes.plot(x, y, **thin)
         if by_seed:
-            self.axes.plot(*np.mean(list(by_seed.values()), axis=0), linewidth=1.8, **look)
+            self.axes.plot(*np.mean([by_seed[seed] for seed in shared or by_seed], axis=0), linewidth=1.8, **look)
 
     def curves(self, cell: Evidence, measure: str, names: Iterable[str], **labels: str) -> None:
-        """Learning curves. A continuation starts where its parent ends. The axis leaves out the first drop."""
+        """Learning curves. A continuation starts where its parent ends. The axis leaves out the first drop.
+
+        Seeds differ by as much as most variants do, so the means are over the seeds that all the stored runs share.
+        """
+        stored = {name: cell.seeds(name) for name in names}
+        present, absent = ([name for name in stored if bool(stored[name]) == kind] for kind in (True, False))
+        shared = cell.seeds(*present)
+        self.paired |= bool(shared) and any(stored[name] != shared for name in present)
         settled: list[float] = []
-        for name in names:
+        for name in present:
             run = studies.run(name, cell.cell)
             by_seed = cell.each(partial(_curve, measure=measure, name=name, start=run.start))
-            self.lines(by_seed, **style(name, labels.get(name)))
+            self.lines(by_seed, shared, **style(name, labels.get(name)))
             settled += [y for xs, ys in by_seed.values() for x, y in zip(xs, ys) if x >= run.length / 6]
+        if present and absent:
+            note = textwrap.fill(f"not run: {', '.join(absent)}", 32)
+            self.axes.text(1, 1, note, color=GREY, ha="right", va="top", transform=self.axes.transAxes, bbox=BLANK)
         if settled and (margin := 0.06 * (max(settled) - min(settled))):
             self.axes.set_ylim(min(settled) - margin, max(settled) + margin)
         self.axes.set(xlabel="epoch", ylabel=MEASURES[measure][0] if measure in MEASURES else measure)
