@@ -109,10 +109,15 @@ def test_a_chapter_keeps_the_order_of_its_claims_and_flags_unequal_seeds(store, 
     assert ["differ in their seeds" in chapter.numbers("T", [name, "D"]).data for name in ("E", "EE")] == [True, False]
 
 
+@pytest.fixture
+def displayed(monkeypatch):
+    items = []
+    monkeypatch.setattr(plots, "display", lambda item, **_: items.append(item))
+    return items
+
+
 @pytest.mark.parametrize(("second", "ending"), [([0], "; some series have only 1 of them."), ([0, 1], "."), ([], ".")])
-def test_a_caption_does_not_lend_one_series_the_seeds_of_another(second, ending, monkeypatch):
-    displayed = []
-    monkeypatch.setattr(plots, "display", lambda item, **_: displayed.append(item))
+def test_a_caption_does_not_lend_one_series_the_seeds_of_another(second, ending, displayed):
     picture = plots.Picture("")
     picture[0].dots({"a": {0: 1.0, 1: 2.0}, "b": dict.fromkeys(second, 1.0)}, "x")
     picture.show("Name", "Caption.", "small")
@@ -120,9 +125,7 @@ def test_a_caption_does_not_lend_one_series_the_seeds_of_another(second, ending,
 
 
 @pytest.mark.parametrize(("seeds", "mean", "paired"), [([1], 3.0, True), ([0, 1], 2.0, False), ([2], 2.0, False)])
-def test_curves_are_compared_on_shared_seeds_and_name_what_is_missing(seeds, mean, paired, store, monkeypatch):
-    displayed = []
-    monkeypatch.setattr(plots, "display", lambda item, **_: displayed.append(item))
+def test_curves_are_compared_on_shared_seeds_and_name_what_is_missing(seeds, mean, paired, store, displayed):
     for name, seed, loss in ("E", 0, 1.0), ("E", 1, 3.0), *(("D", seed, 5.0) for seed in seeds):
         make_up(store, name, Run(seed=seed), T=loss)
     picture = plots.Picture("")

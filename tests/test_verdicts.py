@@ -119,10 +119,18 @@ def test_the_headline_names_clear_verdicts_and_warns_only_if_more_training_clear
     for seed, x in enumerate(DIFFERENCES[kind]):
         for name, values in ("E", {"T": 1}), ("D", {"Je": x}), ("EE", {"T": 1 - x}):
             make_up(store, name, Run("cifar10", seed=seed), **values)
-    headline = summary.headline(store)
-    assert ("has not converged" in headline) == (kind == "supported")
-    assert bool(re.search(r" supported \([^)]*5 on CIFAR-10", headline)) == (kind == "supported")
-    assert bool(re.search(r"contradicted \([^)]*5 on CIFAR-10", headline)) == ("contradicted" in kind)
+    assert ("has not converged" in summary.headline(store)) == (kind == "supported")
+    named = re.findall(r"\n\| 5 \|.* CIFAR-10 \| \*\*(\w+)", summary.clear_verdicts(store, "small"))
+    assert named == [word for word in ("supported", "contradicted") if word in kind]
+
+
+def test_a_count_over_cells_does_not_lend_one_cell_the_seeds_of_another(store):
+    for cell, seeds in zip(studies.cells(studies.CELLS, "small"), [5, 1]):
+        for seed in range(seeds):
+            for name in "E", "D", "E→D":
+                make_up(store, name, cell.but(seed=seed))
+    found = finding(store, 25)
+    assert (found.parts[0].count[1], found.seeds, found.detail) == (6, 1, "1 to 5 seeds, provisional")
 
 
 def test_missing_seeds_make_a_verdict_provisional_and_half_a_pair_counts_for_nothing(store):

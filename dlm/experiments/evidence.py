@@ -71,6 +71,10 @@ class Seed:
         """T(D) − T(E), or the same for a variant of both."""
         return self.late("T", f"D {variant}".strip()) - self.late("T", f"E {variant}".strip())
 
+    def slack(self, run: str) -> float:
+        """Le − Ld: how far apart the two losses are at the run's weights."""
+        return self.late("Le", run) - self.late("Ld", run)
+
     def chosen(self, names: Iterable[str]) -> str:
         """The run that is best on the validation rows."""
         return min(names, key=lambda name: self[f"validation: {name}"]["validation_nll"])
@@ -114,8 +118,8 @@ class Evidence:
 
     def caution(self) -> str:
         """A warning if the posteriors stayed so narrow that the two objectives are nearly one function."""
-        gaps = self.each(lambda seed: max(seed.late("Le", run) - seed.late("Ld", run) for run in "ED"))
-        if not gaps or max(gaps.values()) >= NARROW:
+        slacks = self.each(lambda seed: max(map(seed.slack, "ED")))
+        if not slacks or max(slacks.values()) >= NARROW:
             return ""
         return (
             f"The two losses differ by under {NARROW} nats here, so the objectives were nearly the same. "

@@ -23,11 +23,8 @@ class Finding:
     parts: list[Part]
     verdict: str
     provisional: bool  # it has fewer seeds than were fixed beforehand
-
-    @property
-    def seeds(self) -> int:
-        """The fewest behind any part that has run."""
-        return min((len(set(part.seeds)) for part in self.parts if part.seeds), default=0)
+    seeds: int  # the fewest behind a part that has run, in any one cell
+    most_seeds: int
 
     @property
     def dataset(self) -> str:
@@ -41,11 +38,10 @@ class Finding:
 
     @property
     def detail(self) -> str:
-        counts = sorted({len(set(part.seeds)) for part in self.parts if part.seeds})
         notes = ["slight"] if all(part.slight for part in self.parts) and self.verdict != verdicts.TIE else []
-        if counts:
-            span = f"{counts[0]} to {counts[-1]}" if len(counts) > 1 else f"{counts[0]}"
-            notes.append(f"{span} seed{'s' * (counts[-1] > 1)}")
+        if self.seeds:
+            span = f"{self.seeds} to " * (self.seeds < self.most_seeds)
+            notes.append(f"{span}{self.most_seeds} seed{'s' * (self.most_seeds > 1)}")
         return ", ".join(notes + ["provisional"] * self.provisional)
 
     def describe(self) -> dict[str, Any]:
@@ -55,17 +51,20 @@ class Finding:
 
 
 def judge(claim: Claim, cells: Sequence[Evidence], scale: str) -> Finding:
-    parts = [part for rule in claim.rules for part in rule(cells)]
+    parts = _parts(claim, cells)
     verdict = verdicts.combine(parts, ENOUGH_CELLS if claim.id == 1 else None)
     if any(part.verdict == verdicts.NO_VERDICT for part in parts):
         verdict = verdicts.NO_VERDICT
-    judged = verdict not in (verdicts.NOT_RUN, verdicts.NO_VERDICT)
-    return Finding(claim, cells, scale, parts, verdict, judged and any(_lacks_seeds(claim, c) for c in cells))
+    # Cell by cell, since a count pools its cells and so hides one that has few seeds.
+    counts = [(cell.cell, len(part.seeds)) for cell in cells for part in _parts(claim, [cell])]
+    short = any(count < studies.planned_seeds(cell, core=claim.id in range(1, 14)) for cell, count in counts)
+    provisional = short and verdict not in (verdicts.NOT_RUN, verdicts.NO_VERDICT)
+    run = [count for _, count in counts if count] or [0]
+    return Finding(claim, cells, scale, parts, verdict, provisional, min(run), max(run))
 
 
-def _lacks_seeds(claim: Claim, cell: Evidence) -> bool:
-    planned = studies.planned_seeds(cell.cell, core=claim.id in range(1, 14))
-    return any(len(part.seeds) < planned for rule in claim.rules for part in rule([cell]))
+def _parts(claim: Claim, cells: Sequence[Evidence]) -> list[Part]:
+    return [part for rule in claim.rules for part in rule(cells)]
 
 
 def findings(

@@ -125,8 +125,8 @@ class Chapter:
 
     def verdicts(self, *ids: int) -> Markdown:
         found = self.findings(*ids)
-        marks = [note for mark, note in prose.MARKS.items() if any(f.claim.mark == mark for f in found)]
-        return prose.page(*map(prose.finding_in_full, found), f"<small>{' '.join([summary.READING, *marks])}</small>")
+        notes = " ".join([summary.READING, *prose.marks(found)])
+        return prose.page(*map(prose.finding_in_full, found), f"<small>{notes}</small>")
 
     def repeat(self) -> Markdown:
         given = self._parameters()

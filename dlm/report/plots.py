@@ -136,7 +136,8 @@ class Panel:
         Seeds differ by as much as most variants do, so the means are over the seeds that all the stored runs share.
         """
         stored = {name: cell.seeds(name) for name in names}
-        present, absent = ([name for name in stored if bool(stored[name]) == kind] for kind in (True, False))
+        present = [name for name in stored if stored[name]]
+        absent = [name for name in stored if not stored[name]]
         shared = cell.seeds(*present)
         self.paired |= bool(shared) and any(stored[name] != shared for name in present)
         settled: list[float] = []

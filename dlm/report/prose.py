@@ -85,6 +85,11 @@ def label(finding: Finding) -> str:
     return badge(finding.verdict) + (f" <small>{finding.detail}</small>" if finding.detail else "")
 
 
+def marks(found: Sequence[Finding]) -> list[str]:
+    """The footnotes that these claims need."""
+    return [note for mark, note in MARKS.items() if any(finding.claim.mark == mark for finding in found)]
+
+
 def tally(found: Sequence[Finding]) -> str:
     """Which claims have which verdict, as one sentence."""
     groups: dict[str, list[str]] = {}

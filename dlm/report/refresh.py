@@ -41,7 +41,8 @@ def readme_headline(store: Store) -> str:
     figure = f"![{summary.FIGURE_1}](book/results/{FIGURE.name})"
     why = "**Why does DLM lose?** The paper leaves that open. These five questions and their tests are ours."
     replies = answers.overview(scoreboard.findings(store, "small", QUESTIONS), "book/")
-    return "\n\n".join([summary.headline(store), figure, summary.data_notes(cells), why, replies])
+    clear = summary.clear_verdicts(store, "small")
+    return "\n\n".join([summary.headline(store), figure, summary.data_notes(cells), clear, why, replies])
 
 
 def figure_digest(store: Store) -> str:

@@ -1,4 +1,4 @@
-"""What the front page, the first chapter and the README all say: the headline and Figure 1."""
+"""What the front page, the first chapter and the README say about the results as a whole."""
 
 import json
 from collections import Counter
@@ -45,7 +45,7 @@ def headline(store: Store) -> str:
             continue
         counts = Counter(finding.verdict for finding in found if finding.verdict != verdicts.NO_VERDICT)
         order = (verdicts.SUPPORTED, verdicts.PARTLY, verdicts.CONTRADICTED, verdicts.TIE, verdicts.INCONCLUSIVE)
-        tally = [f"{counts[word]} {word}{_which(found, word)}" for word in (*order, verdicts.NOT_RUN) if counts[word]]
+        tally = [f"{counts[word]} {word}" for word in (*order, verdicts.NOT_RUN) if counts[word]]
         provisional = sum(finding.provisional for finding in found)
         main, own = cells[0], cells[0].each(lambda seed: seed.late("Jd", "D") - seed.late("Jd", "E"))
         sentences = [
@@ -63,13 +63,16 @@ def headline(store: Store) -> str:
     return "\n\n".join(paragraphs)
 
 
-def _which(found: Sequence[scoreboard.Finding], word: str) -> str:
-    """The claims with a clear verdict, by number."""
-    if word not in (verdicts.SUPPORTED, verdicts.CONTRADICTED):
-        return ""
-    chosen = (finding for finding in found if finding.verdict == word)
-    names = (f"claim {f.claim.id}" + f" on {f.where}" * (f.claim.cells == studies.CIFARS) for f in chosen)
-    return f" ({prose.listing(names)})"
+def clear_verdicts(store: Store, scale: str) -> str:
+    """A table of the claims that the runs support or contradict."""
+    found = [finding for finding in scoreboard.findings(store, scale) if finding.cells]
+    clear = [f for word in (verdicts.SUPPORTED, verdicts.CONTRADICTED) for f in found if f.verdict == word]
+    rows = []
+    for f in clear:
+        where = f.cells[0].title if len(f.cells) == 1 else f.where
+        rows.append([f.claim.id, f.claim.text + f.claim.mark, where, f"**{f.verdict}** ({f.detail})"])
+    table = prose.table(["", "Claims with a clear verdict", "Where", f"{scale.capitalize()} scale"], rows)
+    return "\n\n".join([table, *(f"<small>{note}</small>" for note in prose.marks(clear))])
 
 
 def unconverged(cell: Evidence) -> str:
