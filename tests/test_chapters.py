@@ -109,6 +109,19 @@ def test_a_chapter_keeps_the_order_of_its_claims_and_flags_unequal_seeds(store, 
     assert ["differ in their seeds" in chapter.numbers("T", [name, "D"]).data for name in ("E", "EE")] == [True, False]
 
 
+def test_the_table_of_gaps_pairs_each_variants_own_runs(store, monkeypatch):
+    monkeypatch.setenv("DLM_TRAIN", "0")
+    for name, seed, loss in ("E", 0, 1), ("D", 0, 2), ("E", 1, 3), ("D", 1, 6), ("E", 2, 9), ("E b1", 1, 5):
+        make_up(store, name, Run(seed=seed), T=loss, Le=loss, Ld=1)
+    make_up(store, "D b1", Run(seed=1), T=4.5, Le=0.75, Ld=0.5)
+    table = Chapter("c3_bounded", "digits", None, "small", None, False).gaps(["b1", "b2", ""]).data
+    assert table.splitlines()[2:5] == [
+        "| MLP on digits, b1 | 5.000 | -0.500 | 0.250 | seed 1 |",
+        "| MLP on digits | 2.000 ± 1.414 | +2.000 ± 1.414 | 3.000 ± 2.828 | seeds 0 and 1 |",
+        "",
+    ]
+
+
 @pytest.fixture
 def displayed(monkeypatch):
     items = []

@@ -124,6 +124,15 @@ def test_the_headline_names_clear_verdicts_and_warns_only_if_more_training_clear
     assert named == [word for word in ("supported", "contradicted") if word in kind]
 
 
+def test_the_headline_gives_each_network_its_own_range_of_gaps(store):
+    pair(store, Run("cifar10"), [0.1, 0.2, 0.6])
+    pair(store, Run("svhn"), [-0.05])
+    alexnet = "-0.050 to +0.300 nats with AlexNet (2 of 4 data sets, 1 to 3 seeds)"
+    assert f"{alexnet} and not yet measured with PreResNet20." in summary.headline(store)
+    pair(store, Run("svhn", "preresnet20"), [0.5])
+    assert f"{alexnet} and +0.500 nats with PreResNet20 (1 of 4 data sets, 1 seed)." in summary.headline(store)
+
+
 def test_a_count_over_cells_does_not_lend_one_cell_the_seeds_of_another(store):
     for cell, seeds in zip(studies.cells(studies.CELLS, "small"), [5, 1]):
         for seed in range(seeds):

@@ -3,6 +3,7 @@
 import shlex
 from collections.abc import Callable, Iterable
 from functools import partial
+from itertools import product
 from typing import TypeVar
 
 from IPython.display import Markdown
@@ -110,6 +111,26 @@ class Chapter:
             if (n := len(self.main.seeds(path)))
         ]
         return self._table(self.main, ["Path", *measures, "Seeds"], rows, "Changes from α = 0 to α = 1")
+
+    def gaps(self, variants: Iterable[str] = ("",)) -> Markdown:
+        """T(D) − T(E) for each cell and variant, beside how far apart the two losses are at DLM's weights."""
+
+        def measures(seed: Seed, variant: str) -> list[float]:
+            e, d = (f"{letter} {variant}".strip() for letter in "ED")
+            return [seed.late("T", e), seed.gap(variant), seed.slack(d)]
+
+        rows = []
+        for cell, variant in product(self.cells, variants):
+            if found := cell.each(partial(measures, variant=variant)):
+                columns = [dict(zip(found, column)) for column in zip(*found.values())]
+                name = ", ".join(filter(None, [text(cell.title), variant]))
+                rows.append([name, *map(prose.spread, columns, (".3f", "+.3f", ".3f")), prose.seeds(found)])
+        if not rows:
+            return prose.page(f"{prose.badge('not run')} No cell has both runs yet.")
+        return prose.page(
+            prose.table(["Cell", "T(E)", "T(D) − T(E)", "Le − Ld of D", "From"], rows),
+            f"<small>Means over the last five epochs, ± the deviation over seeds, at the {self.scale} scale.</small>",
+        )
 
     def _table(self, cell: Evidence, header: list[str], rows: list[list[object]], what: str) -> Markdown:
         if not rows:

@@ -52,6 +52,11 @@ def seeds(numbers: Iterable[int]) -> str:
     return f"seed{'s' * (len(found) > 1)} {listing(found)}" if found else "no seeds"
 
 
+def span(values: Sequence[float], form: str = "") -> str:
+    """From the least to the greatest, or one number if they print alike."""
+    return " to ".join(dict.fromkeys(format(end(values), form) for end in (min, max)))
+
+
 def spread(values: Mapping[int, float], form: str = ".3f") -> str:
     """The mean ± the deviation over seeds."""
     if not values:

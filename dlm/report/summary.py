@@ -4,9 +4,10 @@ import json
 from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
+from statistics import fmean
 
 from dlm.experiments import scoreboard, studies, verdicts
-from dlm.experiments.evidence import Evidence, Seed
+from dlm.experiments.evidence import TITLES, Evidence, Seed
 from dlm.experiments.store import PUBLISHED, Store
 from dlm.report import prose
 from dlm.report.plots import Picture
@@ -52,7 +53,7 @@ def headline(store: Store) -> str:
             f"**At the {scale} scale,** with {main.title},",
             prose.compare("DLM's test loss", "ELBO's", main.each(Seed.gap)),
             prose.compare("On its own objective, DLM", "ELBO", own),
-            f"Runs exist for {sum(map(bool, gaps(cells).values()))} of the {len(cells)} pairs of data and network.",
+            by_network(cells),
         ]
         score = [
             f"The claims that rest on runs give {counts.total()} verdicts: {prose.listing(tally)}.",
@@ -61,6 +62,20 @@ def headline(store: Store) -> str:
         ]
         paragraphs += [" ".join(filter(None, part)) for part in (sentences, score)]
     return "\n\n".join(paragraphs)
+
+
+def by_network(cells: Sequence[Evidence]) -> str:
+    """The range of the cells' mean gaps for each network, so that one cell does not speak for all."""
+    clauses = []
+    for network in dict.fromkeys(cell.cell.network for cell in cells):
+        own = [cell.each(Seed.gap) for cell in cells if cell.cell.network == network]
+        if not (run := [gap for gap in own if gap]):
+            clauses.append(f"not yet measured with {TITLES[network]}")
+            continue
+        means, counts = prose.span([fmean(gap.values()) for gap in run], "+.3f"), [len(gap) for gap in run]
+        basis = f"{len(run)} of {len(own)} data sets, {prose.span(counts)} seed{'s' * (max(counts) > 1)}"
+        clauses.append(f"{means} nats with {TITLES[network]} ({basis})")
+    return f"Across the data sets, DLM's mean test loss minus ELBO's is {prose.listing(clauses)}."
 
 
 def clear_verdicts(store: Store, scale: str) -> str:
