@@ -35,11 +35,14 @@ def slow():
 def command():
     arguments = [sys.executable, "-m", "dlm", *LINE.split()]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    # Started as a shell's background job, pytest ignores Ctrl-C, and the command would inherit that.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
     with subprocess.Popen(arguments, start_new_session=True, **pipes) as process:
         try:
             yield process
         finally:
             process.kill()
+            signal.signal(signal.SIGINT, before)
 
 
 @pytest.mark.parametrize("fault", ["kill -9 of the command", "kill -9 of the worker", "Ctrl-C"])
