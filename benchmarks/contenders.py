@@ -19,9 +19,9 @@ Epoch = Callable[[Tensor, Tensor, int], object]  # images, labels, batch size
 EXAMPLES = 50_000  # N, which only scales the KL term
 
 
-def ours(network: nn.Module, samples: int) -> Epoch:
-    q = dlm.MeanField(network)
-    return lambda x, y, batch: dlm.fit(q, (x, y), epochs=1, batch_size=batch, samples=samples, lr=0.001)
+def ours(network: nn.Module, samples: int, objective: str = "elbo") -> Epoch:
+    fit = partial(dlm.fit, dlm.MeanField(network), objective=objective, epochs=1, samples=samples, lr=0.001)
+    return lambda x, y, batch: fit((x, y), batch_size=batch)
 
 
 def plain_loop(network: nn.Module, samples: int) -> Epoch:
@@ -125,7 +125,12 @@ def _epoch(step: Callable[[Tensor, Tensor], None], x: Tensor, y: Tensor, batch: 
         step(x[rows].contiguous(memory_format=torch.channels_last), y[rows])
 
 
-OWN = {"dlm": ours, "plain loop": plain_loop, "M ordinary passes": ordinary}
+OWN: dict[str, Callable[[nn.Module, int], Epoch]] = {
+    "dlm": ours,
+    "dlm objective": partial(ours, objective="dlm"),
+    "plain loop": plain_loop,
+    "M ordinary passes": ordinary,
+}
 PEERS = {
     "bayesian-torch": bayesian_torch,
     "torch-uncertainty": torch_uncertainty,

@@ -80,7 +80,7 @@ def network(name: str, scale: str) -> nn.Module:
 
 
 def step(name: str, scale: str) -> dict[str, Any]:
-    """Every contender on one network at one scale, with the core's matrix-multiply rate in the same rounds."""
+    """Every contender on one network at one scale, with the core's own rates in the same rounds."""
     (rounds, duels, steps), settings, model = ROUNDS[name, scale], SCALES[scale], network(name, scale)
     x, y = images(settings.train or settings.batch_size, settings.pixels)  # as much data in memory as a small run has
     x, y = x[: steps * settings.batch_size].clone(), y[: steps * settings.batch_size]
@@ -92,7 +92,9 @@ def step(name: str, scale: str) -> dict[str, Any]:
     race(pair, 1)  # whoever first grows the heap pays for its pages
     duel = race(pair, duels)
     square = torch.randn(2000, 2000)
-    seconds = race({"matmul": partial(torch.mm, square, square), **turns}, rounds)
+    maps, filters = (torch.randn(n, s, s, 128).permute(0, 3, 1, 2) for n, s in ((200, 16), (128, 3)))
+    kernels = {"matmul": partial(torch.mm, square, square), "conv": partial(torch.conv2d, maps, filters)}
+    seconds = race({**kernels, **turns}, rounds)
     for label in pair:
         seconds[label] += duel[label]
     with FlopCounterMode(display=False) as counter:
@@ -101,6 +103,7 @@ def step(name: str, scale: str) -> dict[str, Any]:
         "images": len(x),
         "flop_per_image": SAMPLES * counter.get_total_flops() // 2,
         "matmul_flop_per_second": [round(2 * 2000**3 / s) for s in seconds.pop("matmul")],
+        "conv_flop_per_second": [round(2 * 200 * 14**2 * filters.numel() / s) for s in seconds.pop("conv")],
         "seconds": seconds,
         "profile": profile(turns["dlm"]),
     }

@@ -1,11 +1,11 @@
-"""AlexNet's faster route on a CPU. It computes what the plain layers compute, up to rounding.
+"""Faster routes on a CPU. They compute what the plain layers compute, up to rounding.
 
-Small convolutions become a few matrix products (Winograd's minimal filtering). A filter and a strip
-of pixels are polynomials. Evaluate both at a few points, multiply the values, and interpolate: 4×4
-outputs of a 2×2 filter then cost 25 products instead of 64, and those of a 3×3 filter 36 instead of
+AlexNet's small convolutions become a few matrix products (Winograd's minimal filtering). A filter
+and a strip of pixels are polynomials. Evaluate both at a few points, multiply the values, and interpolate:
+4×4 outputs of a 2×2 filter then cost 25 products instead of 64, and those of a 3×3 filter 36 instead of
 144. Every step is linear, so autograd gets the same saving.
 
-A large batch also goes through in pieces that stay in cache.
+A large batch goes through AlexNet in pieces that stay in cache, and through other networks draw by draw.
 """
 
 import math
@@ -20,6 +20,7 @@ TILE = 4
 POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # with infinity; these keep the rounding error near float32's own
 WIDE = 32  # channels from which Winograd's transforms pay for a 3×3 filter
 CACHED_ACTIVATIONS = 5_800_000  # of the first layer: so many stay in cache together
+LARGE_BATCH = 2**16  # numbers in a batch of images, from which a further backward pass costs next to nothing
 LAYERS = (
     *(nn.Conv2d, nn.SiLU, nn.MaxPool2d) * 2,
     *(nn.ZeroPad2d, nn.Conv2d, nn.SiLU) * 3,
@@ -64,6 +65,15 @@ def piece_count(module: Any, x: Any) -> int:
         return 1
     activations = module[0].out_channels * x.shape[-2] * x.shape[-1]
     return math.ceil(len(x) / max(1, CACHED_ACTIVATIONS // activations))
+
+
+def is_heavy_on_activations(module: nn.Module, x: Any, weights: int) -> bool:
+    """Whether holding one draw's activations at a time saves more than handling the weights once per draw costs.
+
+    AlexNet gains more from pieces of the batch.
+    """
+    is_images = isinstance(x, Tensor) and x.is_cpu and x.ndim == 4
+    return is_images and x.numel() >= max(weights, LARGE_BATCH) and not _is_unedited_alexnet(module)
 
 
 def _is_unedited_alexnet(module: nn.Module) -> bool:

@@ -1,6 +1,7 @@
 """Loss terms. Each takes log p(y | θ_m, x) shaped (M, batch), and returns the mean over the batch."""
 
 import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
@@ -58,3 +59,13 @@ def _check(log_lik: Tensor) -> None:
 
 BY_NAME = {"elbo": elbo_loss, "dlm": dlm_loss}
 MEANS = (elbo_loss, dlm_loss, power_loss)  # means over examples, so a batch may be taken in pieces
+
+
+def is_mean_over_examples(loss: Callable[..., Tensor]) -> bool:
+    """Whether ``loss``, which may be a ``partial``, is known to be one."""
+    return getattr(loss, "func", loss) in MEANS
+
+
+def is_mean_over_draws(loss: Callable[..., Tensor]) -> bool:
+    """Only the elbo loss is. The others weigh each draw by how the rest predict."""
+    return getattr(loss, "func", loss) is elbo_loss and not getattr(loss, "keywords", {}).get("smooth_after")

@@ -51,7 +51,16 @@ def batch_terms(
     q: MeanField, recipe: Recipe, examples: int, noise: Tensor, *batch: Any, call: Callable[..., Any] | None = None
 ) -> tuple[Tensor, Tensor]:
     """The objective of one batch, and the three numbers that an epoch reports."""
-    log_lik = recipe.likelihood(outputs(q, noise, batch[:-1], recipe.precision, call), batch[-1])
+    return _terms(q, recipe, examples, _log_likelihoods(q, recipe, noise, batch, call))
+
+
+def _log_likelihoods(
+    q: MeanField, recipe: Recipe, noise: Tensor, batch: Sequence[Any], call: Callable[..., Any] | None = None
+) -> Tensor:
+    return recipe.likelihood(outputs(q, noise, batch[:-1], recipe.precision, call), batch[-1])
+
+
+def _terms(q: MeanField, recipe: Recipe, examples: int, log_lik: Tensor) -> tuple[Tensor, Tensor]:
     objective = loss = recipe.objective(log_lik)
     if recipe.eta:
         objective = loss + recipe.eta * q.penalty(recipe.regularizer) / examples
@@ -65,6 +74,9 @@ class Step:
         self.q, self.recipe, self.examples = q, recipe, examples
 
     def __call__(self, noise: Tensor, batch: Batch) -> Reports:
+        is_heavy = fast_cpu.is_heavy_on_activations(self.q.module, batch[0], len(self.q.mu))
+        if is_heavy and objectives.is_mean_over_draws(self.recipe.objective):
+            return self._draw_by_draw(noise, batch)
         return self.backward(noise, batch, self._pieces(batch))
 
     def backward(
@@ -79,9 +91,22 @@ class Step:
             reports.append((report, size))
         return reports
 
+    def _draw_by_draw(self, noise: Tensor, batch: Batch) -> Reports:
+        """The same gradient, with each draw's activations freed before the next draw makes its own."""
+        self.q.zero_grad()
+        rows = []
+        for draw in noise.split(1):
+            log_lik = _log_likelihoods(self.q, self.recipe, draw, batch)
+            (self.recipe.objective(log_lik) / len(noise)).backward()
+            rows.append(log_lik.detach())
+        objective, report = _terms(self.q, self.recipe, self.examples, torch.cat(rows))
+        if objective.requires_grad:  # through the regularizer alone
+            objective.backward()
+        return [(report, nested.length(batch[-1]))]
+
     def _pieces(self, batch: Batch) -> Iterable[Sequence[Any]]:
         """The batch in parts whose gradients add up to its own, where that is faster."""
-        is_mean = getattr(self.recipe.objective, "func", self.recipe.objective) in objectives.MEANS
+        is_mean = objectives.is_mean_over_examples(self.recipe.objective)
         count = fast_cpu.piece_count(self.q.module, batch[0]) if is_mean else 1
         if count == 1:
             return [batch]

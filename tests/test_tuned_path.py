@@ -1,5 +1,7 @@
 """The tuned path computes what the plain loop computes."""
 
+from functools import partial
+
 import pytest
 import torch
 from torch import nn
@@ -50,6 +52,33 @@ def test_a_batch_taken_in_pieces_trains_as_a_whole_one(objective, monkeypatch):
         monkeypatch.setattr(fast_cpu, "CACHED_ACTIVATIONS", examples * 4 * 16 * 16)
         q = dlm.MeanField(network)
         results.append((dlm.fit(q, data, objective=objective, epochs=2), q.state_dict()))
+    torch.testing.assert_close(*results)
+
+
+@pytest.mark.parametrize(
+    ("options", "at_once"),
+    [
+        ({}, 1),
+        ({"eta": 0.0}, 1),
+        ({"smoothing": 0.1, "regularizer": "eb"}, 1),
+        ({"objective": "dlm"}, 3),
+        ({"objective": partial(dlm.objectives.elbo_loss, smoothing=0.1, smooth_after=True)}, 3),
+    ],
+)
+def test_only_the_elbo_is_taken_draw_by_draw_and_trains_as_with_all_at_once(options, at_once, monkeypatch):
+    torch.manual_seed(0)
+    network = nn.Sequential(dlm.networks.preresnet20(10, width=1 / 8), nn.Dropout(0.2)).double()
+    data, results, held = (torch.randn(8, 3, 16, 16), torch.randint(10, (8,))), [], []
+
+    def likelihood(outputs, y):
+        held.append(len(outputs))
+        return dlm.likelihoods.categorical(outputs, y)
+
+    for large in 10**9, 1:
+        monkeypatch.setattr(fast_cpu, "LARGE_BATCH", large)
+        q = dlm.MeanField(network, rho=-3.0)
+        results.append((dlm.fit(q, data, likelihood=likelihood, samples=3, epochs=2, **options), q.state_dict()))
+    assert (held[0], held[-1]) == (3, at_once)
     torch.testing.assert_close(*results)
 
 
