@@ -42,7 +42,7 @@ def _keeps_weights(run: Run, awaited: set[Run]) -> bool:
     setting = run.dataset, run.network
     if run.scale == "small":
         return run in awaited or (plain and setting in studies.CIFARS and run.seed in studies.main_seeds(run))
-    return run.scale == "matched" and plain and setting == studies.MAIN and run.seed == 0
+    return run.scale == "matched" and plain and setting == studies.MAIN and (run.seed == 0 or run in awaited)
 
 
 if __name__ == "__main__":

@@ -1,8 +1,11 @@
 """What ``make publish`` copies into the book."""
 
+from itertools import product
+
 import torch
 
 from dlm import weights
+from dlm.experiments.paper.studies import STUDIES
 from dlm.experiments.paper.variants import BETWEEN_CONTINUATIONS, DLM_FROM_ELBO, ELBO, ELBO_FROM_ELBO
 from dlm.experiments.records.jobs import Run
 from dlm.experiments.records.store import Store
@@ -35,10 +38,15 @@ def test_it_takes_the_campaigns_records_and_the_weights_that_later_work_needs(st
     assert Store(tmp_path / "empty", book).find(BETWEEN_CONTINUATIONS.job(base))
 
 
-def test_of_the_matched_weights_it_takes_only_cifar10s_seed_0(store, tmp_path):
+def test_of_the_matched_weights_it_takes_cifar10s_seed_0_and_those_that_missing_work_needs(store, tmp_path):
     first = Run("cifar10", scale="matched")
-    for base in first, first.but(seed=1), first.but(dataset="cifar100"):
+    awaited, finished = first.but(seed=1), first.but(seed=2)
+    studies = [study for study in STUDIES.values() if "matched" in study.scales]
+    for study, base in product(studies, [first, finished]):
+        for variant in study.variants:
+            make_up(store, variant, base)
+    for base in first, awaited, finished, first.but(dataset="cifar100"):
         make_up_with_weights(store, ELBO, base)
     (book := tmp_path / "book").mkdir()
     publish(store, book)
-    assert len(list(book.glob("*.json"))) == 3 and [path.stem for path in book.glob("*.safetensors")] == [first.key]
+    assert {path.stem for path in book.glob("*.safetensors")} == {first.key, awaited.key}
