@@ -82,12 +82,13 @@ class Chapter:
         seeds = self.seeds or studies.counted_seeds(base, self.store.seeds(base), self.study.seeds)
         return Results(self.store, base, seeds, self.variants)
 
-    def across(self, settings: Sequence[studies.Setting]) -> list[Results]:
+    def across(self, settings: Sequence[studies.Setting], scale: str | None = None) -> list[Results]:
         """The results in each of the paper's ``settings`` if the chosen one is among them, or else in it alone."""
-        usual = studies.bases(settings, self.scale)
-        if self.base not in usual:
-            return [self.results]
-        return [self.stored(dataset=base.dataset, network=base.network) for base in usual]
+        scale = scale or self.scale
+        usual = studies.bases(settings, scale)
+        if self.base.but(scale=scale) not in usual:
+            return [self.stored(scale=scale)]
+        return [self.stored(dataset=base.dataset, network=base.network, scale=scale) for base in usual]
 
     def scales(self) -> list[Results]:
         """The chosen setting at its scale, and at each other that has runs of the pair: nearest the paper's first."""
@@ -96,10 +97,9 @@ class Chapter:
         found = [self.stored(scale=scale) for scale in SCALES_OF_EVIDENCE]
         return [results for results in found if results.base == self.base or results.seeds(*PAIR)]
 
-    def at_each_scale(self, *claims: int | str) -> Markdown:
-        """The parts of these claims in the chosen setting, with a column for each of ``scales``."""
-        found = [self.finding(claim, results) for results in self.scales() for claim in claims]
-        return findings.side_by_side(found)
+    def side_by_side(self, scales: Iterable[Results], *claims: int | str) -> Markdown:
+        """The parts of these claims, with a column for each of ``scales``."""
+        return findings.side_by_side(self.finding(claim, results) for results in scales for claim in claims)
 
     @property
     def published(self) -> bool:

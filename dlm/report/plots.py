@@ -4,7 +4,7 @@ import io
 import string
 import textwrap
 from base64 import b64encode
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from itertools import cycle
 from typing import Any
 
@@ -96,35 +96,18 @@ class Picture:
         self.figure.savefig(buffer, format="png", dpi=160, metadata={"Software": None, **metadata})
         return buffer.getvalue()
 
-    def show(self, name: str, caption: str, scale: str | None = None, scales: Iterable[Results] = ()) -> None:
+    def show(self, name: str, caption: str, scale: str | None = None, *, source: str = "") -> None:
         """The picture, with the caption as its alt text too; or a note, if it has nothing to show.
 
-        One that compares the pair's runs at several ``scales`` names the seeds of each.
+        The caption ends with ``source``, or else with the ``scale`` and the seeds that were drawn.
         """
         if not any(panel.axes.has_data() for panel in self.panels):
             display(prose.page(f"{prose.badge('not run')} **{name}** will appear here once its runs are stored."))
             return
         bundle = {"image/png": b64encode(self.png()).decode(), "text/plain": name}
         display(bundle, metadata={"image/png": {"alt": f"{name}. {caption}"}}, raw=True)
-        by_scale = [
-            f"{each.base.scale.capitalize()} scale, {name_seeds(each.seeds(*variants.PAIR))}." for each in scales
-        ]
-        source = " ".join(by_scale) or self._source(scale)
+        source = source or source_of(self.panels, scale)
         display(prose.page('<div class="figure-caption">', f"**{name}.** {caption} {source}".strip(), "</div>"))
-
-    def _source(self, scale: str | None) -> str:
-        """The scale and the seeds behind what is drawn."""
-        series = [seeds for panel in self.panels for seeds in panel.seeds if seeds]
-        drawn, fewest = set[int]().union(*series), min(map(len, series), default=0)
-        facts = [f"{scale} scale"] if scale else []
-        if drawn:
-            facts.append(name_seeds(drawn))
-        source = ", ".join(facts).capitalize()
-        if fewest < len(drawn):
-            source += f"; some series have only {fewest} of them"
-        if any(panel.paired for panel in self.panels):
-            source += ", so a panel's bold curves average the seeds they all have"
-        return f"{source}." if source else ""
 
 
 class Panel:
@@ -245,6 +228,31 @@ class Panel:
         values = pd.concat(settled) if settled else pd.Series([0.0])
         if (margin := 0.06 * (values.max() - values.min())) > 0:
             self.axes.set_ylim(values.min() - margin, values.max() + margin)
+
+
+def source_of(panels: Sequence[Panel], scale: str | None) -> str:
+    """The scale and the seeds behind what is drawn."""
+    series = [seeds for panel in panels for seeds in panel.seeds if seeds]
+    drawn, fewest = set[int]().union(*series), min(map(len, series), default=0)
+    facts = [f"{scale} scale"] if scale else []
+    if drawn:
+        facts.append(name_seeds(drawn))
+    source = ", ".join(facts).capitalize()
+    if fewest < len(drawn):
+        source += f"; some series have only {fewest} of them"
+    if any(panel.paired for panel in panels):
+        source += ", so a panel's bold curves average the seeds they all have"
+    return f"{source}." if source else ""
+
+
+def by_scale(scales: Collection[Results], draw: Callable[[Panel, Results], None], name: str, caption: str) -> None:
+    """Show a panel for each scale, if there are several to compare."""
+    if len(scales) > 1:
+        picture = Picture(*(f"The {results.base.scale} scale" for results in scales))
+        for panel, results in zip(picture.panels, scales):
+            draw(panel, results)
+        sources = [source_of([panel], results.base.scale) for panel, results in zip(picture.panels, scales)]
+        picture.show(name, caption, source=" ".join(sources))
 
 
 def styles(drawn: Iterable[Variant]) -> dict[Variant, dict[str, Any]]:

@@ -79,11 +79,21 @@ def test_a_panel_of_differences_subtracts_seed_by_seed(store):
     assert [line.get_ydata()[-1] for line in panel.axes.lines] == [1, 3, 2, 0]  # two seeds, their mean, and zero
 
 
+def test_each_scales_panel_names_its_own_seeds(store, displayed):
+    for scale, seeds in ("matched", [3]), ("small", [0, 1]):
+        for seed in seeds:
+            make_up(store, ELBO, Run(scale=scale, seed=seed))
+    scales = [scoreboard.stored(store, Run(scale=scale)) for scale in ("matched", "small")]
+    plots.by_scale(scales, lambda panel, results: panel.curves(results, "test_nll", [ELBO]), "Name", "Caption.")
+    assert "Matched scale, seed 3. Small scale, seeds 0 and 1." in displayed[-1].data
+
+
 def test_scales_stand_side_by_side_with_the_nearest_to_the_papers_first(store):
     pair(store, Run("digits"), DIFFERENCES["contradicted"])
     assert [each.base.scale for each in Chapter("obs1", dataset="digits").scales()] == ["small"]
     pair(store, Run("digits", scale="matched"), DIFFERENCES["supported"])
-    heading, _, row = Chapter("obs1", dataset="digits").at_each_scale(1).data.split("\n\n")[1].splitlines()
+    chapter = Chapter("obs1", dataset="digits")
+    heading, _, row = chapter.side_by_side(chapter.scales(), 1).data.split("\n\n")[1].splitlines()
     assert heading.endswith("| Matched scale | Small scale |")
     assert re.findall(r">(\w+)</span>", row) == ["supported", "contradicted"]
     assert [each.base.scale for each in Chapter("obs1", dataset="digits", scale="smoke").scales()] == ["smoke"]
