@@ -58,7 +58,7 @@ SCALES = {
         continuation=60,
         evaluate_every=10,
         bounds=(17, 28, 51, 68),
-        work={"alexnet": 2.4, "preresnet20": 13.0},  # not benchmarked: AlexNet's is from a run of about 70 minutes
+        work={"alexnet": 2.4, "preresnet20": 13.0},  # not benchmarked: stored runs correct the estimate
         alexnet_start_std=0.135,
     ),
     "paper": Scale(
