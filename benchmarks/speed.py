@@ -10,6 +10,7 @@ speed drifts. Inputs are random: no timing depends on what the images show.
 import json
 import math
 import os
+import random
 import re
 import sys
 import tempfile
@@ -59,12 +60,13 @@ ROUNDS = {  # rounds for all, further rounds against the plain loop alone, and s
 
 
 def race(turns: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    """The seconds of each turn, in each round."""
+    """The seconds of each turn, in each round. The order varies, since a turn inherits the last one's heap and cache."""
     seconds: dict[str, list[float]] = {name: [] for name in turns}
+    order = random.Random(0)
     for _ in range(rounds):
-        for name, turn in turns.items():
+        for name in order.sample(list(turns), len(turns)):
             began = time.perf_counter()
-            turn()
+            turns[name]()
             seconds[name].append(round(time.perf_counter() - began, 5))
     return seconds
 
