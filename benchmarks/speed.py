@@ -52,15 +52,15 @@ KINDS = {
     "copies, sampling, Adam and the rest": "",
 }
 ROUNDS = {  # rounds for all, further rounds against the plain loop alone, and steps in each turn
-    ("alexnet", "small"): (7, 0, 8),
-    ("preresnet20", "small"): (5, 0, 2),
+    ("alexnet", "small"): (21, 0, 8),
+    ("preresnet20", "small"): (15, 0, 2),
     ("alexnet", "paper"): (3, 0, 1),
     ("preresnet20", "paper"): (2, 3, 1),
 }
 
 
 def race(turns: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
-    """The seconds of each turn, in each round. The order varies, since a turn inherits the last one's heap and cache."""
+    """The seconds of each turn, in each round. The order varies, since a turn inherits the last one's heap."""
     seconds: dict[str, list[float]] = {name: [] for name in turns}
     order = random.Random(0)
     for _ in range(rounds):

@@ -20,7 +20,7 @@ TILE = 4
 POINTS = (0.0, 1.0, -1.0, 0.5, -2.0)  # with infinity; these keep the rounding error near float32's own
 WIDE = 32  # channels from which Winograd's transforms pay for a 3×3 filter
 CACHED_ACTIVATIONS = 5_800_000  # of the first layer: so many stay in cache together
-LARGE_BATCH = 2**20  # numbers in a batch of images: the paper's batch gains from going draw by draw, a small one loses
+LARGE_BATCH = 2**20  # numbers in a batch of images: the paper's gains from going draw by draw, the small scale's not
 LAYERS = (
     *(nn.Conv2d, nn.SiLU, nn.MaxPool2d) * 2,
     *(nn.ZeroPad2d, nn.Conv2d, nn.SiLU) * 3,
