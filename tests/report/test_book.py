@@ -98,7 +98,7 @@ def test_a_published_run_is_in_the_range_of_an_independent_implementation(run, t
 def test_cost_estimates_keep_to_the_stored_benchmark():
     def pace(cell):
         result = json.loads((PUBLISHED / "speed.json").read_text())["-".join(cell)]["result"]
-        return median(result["seconds"]["dlm"]) / result["images"]
+        return sum(median(result["seconds"][name]) for name in ("dlm", "dlm objective")) / result["images"]
 
     work = {cell: size for cell, size in cost.WORK.items() if "matched" not in cell}  # that scale is not benchmarked
     assert {cell: pace(cell) / pace(("alexnet", "small")) for cell in work} == pytest.approx(work, rel=0.25)

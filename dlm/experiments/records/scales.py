@@ -41,7 +41,7 @@ SCALES = {
         continuation=30,
         evaluate_every=5,
         bounds=(11, 19, 33, 45),
-        work={"alexnet": 1.0, "preresnet20": 4.8},
+        work={"alexnet": 1.0, "preresnet20": 3.5},
         stl10_factor=2,
     ),
     # The small scale's images, with the paper's weights for each image, steps × rate, and loss at the start.
@@ -58,7 +58,7 @@ SCALES = {
         continuation=60,
         evaluate_every=10,
         bounds=(17, 28, 51, 68),
-        work={"alexnet": 2.4, "preresnet20": 13.0},  # not benchmarked: stored runs correct the estimate
+        work={"alexnet": 2.4, "preresnet20": 9.5},  # not benchmarked: stored runs correct the estimate
         alexnet_start_std=0.135,
     ),
     "paper": Scale(
@@ -74,7 +74,7 @@ SCALES = {
         continuation=500,
         evaluate_every=5,
         bounds=(30, 50, 90, 120),
-        work={"alexnet": 28.0, "preresnet20": 53.0},
+        work={"alexnet": 20.0, "preresnet20": 32.0},
     ),
     "smoke": Scale(
         train=200,
