@@ -38,6 +38,15 @@ def gaps_by_draws() -> tuple[float, float]:
     return ten.mean(), hundred.mean()
 
 
+def overfitting() -> str:
+    """A sentence on CIFAR-10. It raises unless Q7 is supported there at both scales."""
+    for scale in "small", "matched":
+        on_cifar10, *_ = scoreboard.findings(published(), scale, [QUESTIONS["Q7"]])
+        if on_cifar10.verdict is not Verdict.SUPPORTED:
+            raise ValueError(f"DLM no longer overfits more at the {scale} scale")
+    return "On that set it also overfits more."
+
+
 def figure_1(settings: Sequence[Results]) -> Picture:
     picture = Picture("", height=1.3 + 0.3 * len(settings))
     gaps = {results.title: quantities.gap(results) for results in settings}
@@ -70,7 +79,7 @@ def finding() -> str:
         f"As the paper found, DLM loses: with AlexNet its test log loss is above the ELBO's on all four image sets, by "
         f"{alexnet_range()}, while with PreResNet20 our seeds cannot tell the two apart. "
         "DLM lets the draws of its weights disagree more, so it needs more than the test's ten: in our largest runs, "
-        f"on CIFAR-10, 100 draws shrink the gap from {ten:.2f} nats to {hundred:.2f}. "
+        f"on CIFAR-10, 100 draws shrink the gap from {ten:.2f} nats to {hundred:.2f}. {overfitting()} "
         "The same freedom pays in regression with one noise level, where DLM beats the ELBO on most of six tables. "
         "The image runs are small (narrower networks, at most 10,000 images of 16 pixels, "
         f"{min(map(len, seeds))} to {max(map(len, seeds))} seeds), so they neither replicate nor refute the paper."
