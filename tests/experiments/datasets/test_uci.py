@@ -50,7 +50,7 @@ def test_a_table_is_fetched_once_and_never_offline(served, monkeypatch):
 def test_a_download_that_fails_its_checksum_leaves_nothing(served, monkeypatch):
     monkeypatch.delenv("DLM_OFFLINE")
     right = (served / "data.csv.gz").read_bytes()
-    (served / "data.csv.gz").write_bytes(gzip.compress(b"1,2\n"))
+    (served / "data.csv.gz").write_bytes(gzip.compress(b"1,2\n", mtime=0))
     with pytest.raises(InputError, match="download failed"):
         loading.read("pol")
     assert not list((data_folder() / "pol").iterdir())
@@ -58,7 +58,9 @@ def test_a_download_that_fails_its_checksum_leaves_nothing(served, monkeypatch):
     assert len(loading.read("pol").train) == 90
 
 
-@pytest.mark.parametrize(("content", "words"), [(b"cut", "is damaged"), (gzip.compress(b"1,2\n"), "belong together")])
+@pytest.mark.parametrize(
+    ("content", "words"), [(b"cut", "is damaged"), (gzip.compress(b"1,2\n", mtime=0), "belong together")]
+)
 def test_a_damaged_table_is_named(content, words):
     write_pol(data_folder())
     (data_folder() / "pol/data.csv.gz").write_bytes(content)
