@@ -32,7 +32,8 @@ def matched() -> Results:
 
 def gaps_by_draws() -> tuple[float, float]:
     """Their mean gap with 10 and with 100 test draws. It raises unless over half of the gap goes in every seed."""
-    ten, hundred = (quantities.gap_with(matched(), draws) for draws in (10, 100))
+    results = matched()
+    ten, hundred = (quantities.gap_with(results, draws) for draws in (10, 100))
     if ten.empty or not ((ten > 0) & (hundred < ten / 2)).all():
         raise ValueError("more test draws no longer remove most of the gap")
     return ten.mean(), hundred.mean()

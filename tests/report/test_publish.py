@@ -49,4 +49,5 @@ def test_of_the_matched_weights_it_takes_cifar10s_seed_0_and_those_that_missing_
         make_up_with_weights(store, ELBO, base)
     (book := tmp_path / "book").mkdir()
     publish(store, book)
+    assert {path.name for path in book.glob("*.json")} == {path.name for path in store.folder.glob("*.json")}
     assert {path.stem for path in book.glob("*.safetensors")} == {first.key, awaited.key}
