@@ -159,7 +159,7 @@ def memory() -> dict[str, Any]:
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             return pool.submit(_peak, function, *arguments).result()
 
-    counts = (1000, 10_000)
+    counts = (1000, 100_000)  # a peak varies by some megabytes, so the added data must be far more
     return {
         "worker": peak(worker.work, Run("cifar10", epochs=1), Store(published=None), Machine("cpu")),
         "fit": {str(count): peak(_fit, count) for count in counts},
@@ -210,7 +210,7 @@ def targets(stored: dict[str, Any]) -> list[tuple[str, float, str, float]]:
 
     wide, pair, peaks = results["alexnet-paper"], results["workers"], results["memory"]
     rate = wide["images"] * wide["flop_per_image"] / np.array(wide["seconds"]["dlm"])
-    fit_added, data_added = (peaks[name]["10000"] - peaks[name]["1000"] for name in ("fit", "data"))
+    fit_added, data_added = (max(peaks[name].values()) - min(peaks[name].values()) for name in ("fit", "data"))
     gpu = results.get("alexnet-gpu")
     return [
         ("small AlexNet against the plain loop", speedup("alexnet-small", "plain loop"), "≥", 1.25),
