@@ -150,8 +150,9 @@ class Chapter:
         judged = settings or (self.results,)
         return scoreboard.judge((CLAIMS | QUESTIONS)[claim], judged, judged[0].base.scale)
 
-    def verdicts(self, *found: scoreboard.Finding) -> Markdown:
-        notes = " ".join([findings.READING, *findings.marks(found)])
+    def verdicts(self, *found: scoreboard.Finding, covers: str = findings.FIXED_TEST_SET) -> Markdown:
+        """The findings in full. ``covers`` says what their intervals do."""
+        notes = " ".join([findings.READING.format(covers), *findings.marks(found)])
         return prose.page(*map(findings.in_full, found), prose.small(notes))
 
     def answer(self, *sentences: str, about: str = "", scales: Iterable[Results] = ()) -> None:

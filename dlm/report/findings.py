@@ -14,9 +14,10 @@ from dlm.report import prose
 
 READING = (
     "Each result is the mean of the seeds' paired differences with its 95% interval, signed so that positive agrees "
-    "with the claim. The interval covers the seeds' variation on one fixed test set. "
+    "with the claim. The interval covers {}. "
     "[One rule](manual/verdicts.md) gives every verdict, and a verdict belongs to its scale."
 )
+FIXED_TEST_SET = "the seeds' variation on one fixed test set"
 MARKS = {
     "†": "† About absolute size, so judged at the paper's scale only.",
     "‡": "‡ The paper asserts or implies this without an experiment. The test is ours.",

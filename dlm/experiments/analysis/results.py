@@ -48,6 +48,10 @@ class Results:
         trained = {seed: [row for row in rows if row["epoch"] > 0] for seed, rows in self._rows(variant).items()}
         return by_seed({seed: late(columns(rows), measure) for seed, rows in trained.items()})
 
+    def above(self, variant: Variant, reference: Variant, measure: str = "test_nll") -> pd.Series:
+        """By seed, how far a run ends above another in a measure, each by its last five epochs."""
+        return self.late(variant, measure) - self.late(reference, measure)
+
     def value(self, variant: Item, measure: str, **where: Any) -> pd.Series:
         """By seed, a measure in the one row that ``where`` picks, such as ``epoch=2`` or ``samples=100``."""
         found = {}

@@ -50,7 +50,7 @@ def above(name: str, high: Variant, low: Variant, measure: str = "test_nll", **o
     return Positive(
         name,
         f"{MEASURES[measure]}: {_bracketed(high)} is {relation} {_bracketed(low)}",
-        lambda results: results.late(high, measure) - results.late(low, measure),
+        lambda results: results.above(high, low, measure),
         **options,
     )
 

@@ -34,7 +34,7 @@ NARROW = 0.001  # nats of disagreement, below which the two objectives are nearl
 
 def gap(results: Results, elbo: Variant = ELBO, dlm: Variant = DLM) -> pd.Series:
     """DLM's test loss minus ELBO's, over the last five epochs."""
-    return results.late(dlm, "test_nll") - results.late(elbo, "test_nll")
+    return results.above(dlm, elbo)
 
 
 def loss_with(results: Results, variant: Variant, draws: int) -> pd.Series:
@@ -131,7 +131,7 @@ def swap_effect(results: Results, half: str) -> pd.Series:
 def keeps_usual_signs(results: Results) -> pd.Series:
     """Whether DLM minus ELBO has the sign of most seeds in the test loss and in both objectives."""
     measures = ("test_nll", "dlm_objective", "elbo_objective")
-    differences = pd.DataFrame({name: results.late(DLM, name) - results.late(ELBO, name) for name in measures})
+    differences = pd.DataFrame({name: results.above(DLM, ELBO, name) for name in measures})
     positive = differences.dropna() > 0
     return (positive == (positive.mean() > 0.5)).all(axis="columns")
 

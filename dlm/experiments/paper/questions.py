@@ -55,7 +55,7 @@ def _closing_with_data(results: Results) -> pd.Series:
 
 
 def _kl_term_over_fit(results: Results) -> pd.Series:
-    kl, fit = (results.late(DLM, measure) - results.late(ELBO, measure) for measure in ("kl", "dlm_loss"))
+    kl, fit = (results.above(DLM, ELBO, measure) for measure in ("kl", "dlm_loss"))
     return ETA * kl - fit
 
 

@@ -19,7 +19,7 @@ def results(store):
 
 
 def test_differences_are_paired_and_half_a_pair_counts_for_nothing(results):
-    found = interval(results.late(DLM, "test_nll") - results.late(ELBO, "test_nll"))
+    found = interval(results.above(DLM, ELBO))
     assert (found.seeds, found.values) == ([1, 2], [0.5, 2.0]) and results.seeds(*PAIR) == [1, 2]
 
 
