@@ -1,6 +1,7 @@
 """The main result, for the front page, the first observation, the README and ``make``."""
 
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
 
 from dlm.experiments.analysis.intervals import interval
@@ -40,12 +41,11 @@ def gaps_by_draws() -> tuple[float, float]:
 
 
 def overfitting() -> str:
-    """A sentence on CIFAR-10. It raises unless Q7 is supported there at both scales."""
-    for scale in "small", "matched":
-        on_cifar10, *_ = scoreboard.findings(published(), scale, [QUESTIONS["Q7"]])
-        if on_cifar10.verdict is not Verdict.SUPPORTED:
-            raise ValueError(f"DLM no longer overfits more at the {scale} scale")
-    return "On that set it also overfits more."
+    """A sentence on the four image sets. It raises unless Q7 is supported on three, and open on the other."""
+    verdicts = [found.verdict for found in scoreboard.findings(published(), "small", [QUESTIONS["Q7"]])]
+    if Counter(verdicts) != {Verdict.SUPPORTED: 3, Verdict.INCONCLUSIVE: 1}:
+        raise ValueError("DLM no longer overfits more on just three of the image sets")
+    return "On three of the four sets it also overfits more."
 
 
 def figure_1(settings: Sequence[Results]) -> Picture:
@@ -82,7 +82,7 @@ def finding() -> str:
         "DLM lets the draws of its weights disagree more, so it needs more than the test's ten: in our largest runs, "
         f"on CIFAR-10, 100 draws shrink the gap from {ten:.2f} nats to {hundred:.2f}. {overfitting()} "
         "The same freedom pays in regression with one noise level, where DLM beats the ELBO on most of six tables. "
-        "The image runs are small (narrower networks, at most 10,000 images of 16 pixels, "
+        "These image runs are small (narrower networks, at most 10,000 images of 16 pixels, "
         f"{min(map(len, seeds))} to {max(map(len, seeds))} seeds), so they neither replicate nor refute the paper."
     )
 
