@@ -106,7 +106,7 @@ class Chapter:
         """Whether it shows the published runs and no others. Only then do its written findings apply."""
         (usual,) = studies.bases(self.study.settings[:1], "small")
         shown = {*IMAGE_SETS, *(dataset for dataset, _ in self.study.settings)}
-        local = any(any(self.store.folder.glob(f"{dataset}-*.json")) for dataset in shown)
+        local = any(any(self.store.folder.glob(f"{dataset}[-_]*.json")) for dataset in shown)
         return self.base == usual and not (self.seeds or self.retrain or local) and bool(self.store.seeds(usual))
 
     def status(self) -> Markdown:

@@ -97,3 +97,10 @@ def test_scales_stand_side_by_side_with_the_nearest_to_the_papers_first(store):
     assert heading.endswith("| Matched scale | Small scale |")
     assert re.findall(r">(\w+)</span>", row) == ["supported", "contradicted"]
     assert [each.base.scale for each in Chapter("obs1", dataset="digits", scale="smoke").scales()] == ["smoke"]
+
+
+@pytest.mark.parametrize("rows", [None, 2500])
+def test_a_local_run_on_any_number_of_rows_withdraws_the_written_findings(rows, store):
+    assert Chapter("why", dataset="cifar10").published
+    make_up(store, ELBO, Run("cifar10", train_size=rows))
+    assert not Chapter("why", dataset="cifar10").published
