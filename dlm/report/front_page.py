@@ -41,11 +41,14 @@ def gaps_by_draws() -> tuple[float, float]:
 
 
 def overfitting() -> str:
-    """A sentence on the four image sets. It raises unless Q7 is supported on three, and open on the other."""
+    """A sentence on Q7 and Q8. It raises unless the first is supported on three of four sets, and the second is."""
     verdicts = [found.verdict for found in scoreboard.findings(published(), "small", [QUESTIONS["Q7"]])]
     if Counter(verdicts) != {Verdict.SUPPORTED: 3, Verdict.INCONCLUSIVE: 1}:
         raise ValueError("DLM no longer overfits more on just three of the image sets")
-    return "On three of the four sets it also overfits more."
+    (with_more_data,) = scoreboard.findings(published(), "small", [QUESTIONS["Q8"]])
+    if with_more_data.verdict is not Verdict.SUPPORTED:
+        raise ValueError("more data no longer closes the gap")
+    return "On three of the four sets it also overfits more, and on CIFAR-10 more data closes the gap."
 
 
 def figure_1(settings: Sequence[Results]) -> Picture:
@@ -79,10 +82,10 @@ def finding() -> str:
     return (
         f"As the paper found, DLM loses: with AlexNet its test log loss is above the ELBO's on all four image sets, by "
         f"{alexnet_range()}, while with PreResNet20 our seeds cannot tell the two apart. "
-        "DLM lets the draws of its weights disagree more, so it needs more than the test's ten: in our largest runs, "
+        "DLM lets the draws of its weights disagree more, so it needs more than the test's ten: with our widest network, "
         f"on CIFAR-10, 100 draws shrink the gap from {ten:.2f} nats to {hundred:.2f}. {overfitting()} "
         "The same freedom pays in regression with one noise level, where DLM beats the ELBO on most of six tables. "
-        "These image runs are small (narrower networks, at most 10,000 images of 16 pixels, "
+        "The image runs are small (narrower networks, most on 10,000 images of 16 pixels, "
         f"{min(map(len, seeds))} to {max(map(len, seeds))} seeds), so they neither replicate nor refute the paper."
     )
 
