@@ -78,6 +78,11 @@ def test_published_records_are_the_campaigns_own_and_all_in_use():
         assert record.data.source in AS_PUBLISHED or record.data.fingerprint in sources
 
 
+def test_a_copy_with_labels_from_a_model_says_so_beside_its_results():
+    copies = json.loads((PUBLISHED / "sources.json").read_text()).values()
+    assert {"model-labelled" in copy["caveat"] for copy in copies if "model-labelled" in copy["about"]} == {True}
+
+
 @pytest.mark.parametrize(
     ("run", "test_loss", "kl", "norm"),
     [
