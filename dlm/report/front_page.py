@@ -82,8 +82,8 @@ def finding() -> str:
     return (
         f"As the paper found, DLM loses: with AlexNet its test log loss is above the ELBO's on all four image sets, by "
         f"{alexnet_range()}, while with PreResNet20 our seeds cannot tell the two apart. "
-        "DLM lets the draws of its weights disagree more, so it needs more than the test's ten: with our widest network, "
-        f"on CIFAR-10, 100 draws shrink the gap from {ten:.2f} nats to {hundred:.2f}. {overfitting()} "
+        "DLM lets the draws of its weights disagree more, so it needs more than the test's ten: with our widest "
+        f"network, on CIFAR-10, 100 draws shrink the gap from {ten:.2f} nats to {hundred:.2f}. {overfitting()} "
         "The same freedom pays in regression with one noise level, where DLM beats the ELBO on most of six tables. "
         "The image runs are small (narrower networks, most on 10,000 images of 16 pixels, "
         f"{min(map(len, seeds))} to {max(map(len, seeds))} seeds), so they neither replicate nor refute the paper."
