@@ -154,7 +154,7 @@ STUDIES = {
         seeds=main_seeds,
         scales=EVERY_SCALE,
     ),
-    "b1_bias": Study([*_measured(PAIR, v.by_test_draws), *map(v.with_20_draws, PAIR)], patience=3),
+    "b1_bias": Study(_measured([*PAIR, *map(v.with_20_draws, PAIR)], v.by_test_draws), patience=3),
     "b2_eta": Study(_measured(_with_etas(v.ETAS), v.validation), patience=3),
     "c1_cifar100": Study([*CONTINUED, v.TO_DLM, v.TO_DLM_FROM_ELBO], [CIFAR100], scales=EVERY_SCALE),
     "c2_smoothing": Study([*PAIR, *map(v.smoothed, PAIR)], CIFARS, patience=3),
