@@ -24,14 +24,15 @@ from torch import Tensor
 
 import dlm
 from benchmarks import baseline, speed
-from dlm import evaluation, training, weights
+from dlm import evaluation, fast_gpu, training, weights
+from dlm.batches import Batches
 from dlm.experiments.compute import worker
 from dlm.experiments.compute.machine import Machine
 from dlm.experiments.compute.prepared_run import PreparedRun
 from dlm.experiments.errors import InputError
 from dlm.experiments.records.jobs import Run
 from dlm.experiments.records.store import Store
-from dlm.step import CompiledStep, Recipe, Step
+from dlm.step import Recipe, step_for
 
 NETWORKS = ("alexnet", "preresnet20")
 # Relative errors against float64 on the CPU. ρ's gradient is a small part of the whole, so it is judged alone.
@@ -66,16 +67,16 @@ def agreement(name: str, scale: str, device: str, precision: str, *, compiled: b
     exact = _plain_terms(network, q, noise, x, y)
 
     q.to(device)
-    recipe = Recipe(objective=dlm.objectives.dlm_loss, eta=0, precision=precision)
-    step = CompiledStep(q, recipe, len(x)) if compiled else Step(q, recipe, len(x))
-    with evaluation.mode(q, training=True):
+    recipe = Recipe(objective=dlm.objectives.dlm_loss, eta=0, precision=precision, compile=compiled)
+    step = step_for(q, recipe, len(x))
+    with evaluation.mode(q, training=True), warnings.catch_warnings(record=True, action="always") as caught:
         for _ in range(WARM_UP_STEPS if compiled else 0):  # on other batches, which a faulty graph would replay
             step(q.noise(2), [part.to(device) for part in speed.images(32, pixels)])
         reports = step(noise.to(device), [x.to(device), y.to(device)])
     loss = torch.stack([report[0] * size for report, size in reports]).sum() / len(x)
     found: dict[str, Any] = {"loss": loss, "mu gradient": q.mu.grad, "rho gradient": q.rho.grad}
 
-    if isinstance(step, CompiledStep) and step.failed:
+    if any("running eagerly" in str(warning.message) for warning in caught):
         yield Check(f"{name} does not compile, {precision}", error=1, limit=0)
         return
     for what, limit in TOLERANCES[precision].items():
@@ -90,6 +91,20 @@ def _plain_terms(network: torch.nn.Module, q: dlm.MeanField, noise: Tensor, x: T
     loss = baseline.loss(plain, mu, rho, noise.double(), x.double(), y, "dlm")
     mu_gradient, rho_gradient = torch.autograd.grad(loss, [mu, rho])
     return {"loss": loss.detach(), "mu gradient": mu_gradient, "rho gradient": rho_gradient}
+
+
+def frozen_agreement(name: str, scale: str, machine: Machine) -> Iterator[Check]:
+    """AlexNet's compiled evaluation against the eager one, over two whole batches and a shorter one."""
+    torch.manual_seed(0)
+    q = dlm.MeanField(speed.network(name, scale)).to(machine.device)
+    if not fast_gpu.suits(q):
+        return
+    graphs, batches = fast_gpu.Graphs(), Batches(speed.images(80, Run(scale=scale).settings.pixels), 32)
+    eager = evaluation.frozen_pass(q, batches, 10, seed=0)
+    replayed = evaluation.frozen_pass(q, batches, 10, 0, precision=machine.precision, call=partial(graphs.outputs, q))
+    expected, found = (torch.cat([logits for logits, _ in results], 1) for results in (eager, replayed))
+    error = 1 if graphs.failed else float((found - expected).norm() / expected.norm())
+    yield Check(f"{name} evaluation, {machine.precision}, compiled", error, TOLERANCES[machine.precision]["loss"])
 
 
 def resumption(name: str, machine: Machine, folder: Path) -> Check:
@@ -140,7 +155,9 @@ def check_and_time(name: str, options: argparse.Namespace, machine: Machine, fol
     def checks() -> Iterator[Check]:
         for precision in [machine.precision] if compiled else TOLERANCES:
             yield from agreement(name, options.scale, machine.device, precision, compiled=compiled)
-        if not compiled:
+        if compiled:
+            yield from frozen_agreement(name, options.scale, machine)
+        else:
             yield resumption(name, replace(machine, compile=False), folder)
 
     passed = True

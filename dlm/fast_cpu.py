@@ -37,7 +37,7 @@ class AlexNet(nn.Sequential):
     def forward(self, x: Tensor) -> Tensor:
         if x.ndim == 4:
             x = x.contiguous(memory_format=torch.channels_last)
-        if not (_is_unedited_alexnet(self) and _suits_winograd(x)):
+        if not (is_unedited_alexnet(self) and _suits_winograd(x)):
             return super().forward(x)
 
         size = x.shape[-1]
@@ -61,7 +61,7 @@ class AlexNet(nn.Sequential):
 
 def piece_count(module: Any, x: Any) -> int:
     """In how many pieces the batch ``x`` is best taken. Only AlexNet's examples are known not to interact."""
-    if not (_is_unedited_alexnet(module) and isinstance(x, Tensor) and x.is_cpu):
+    if not (is_unedited_alexnet(module) and isinstance(x, Tensor) and x.is_cpu):
         return 1
     activations = module[0].out_channels * x.shape[-2] * x.shape[-1]
     return math.ceil(len(x) / max(1, CACHED_ACTIVATIONS // activations))
@@ -73,10 +73,10 @@ def is_heavy_on_activations(module: nn.Module, x: Any, weights: int) -> bool:
     AlexNet gains more from pieces of the batch.
     """
     is_images = isinstance(x, Tensor) and x.is_cpu and x.ndim == 4
-    return is_images and x.numel() >= max(weights, LARGE_BATCH) and not _is_unedited_alexnet(module)
+    return is_images and x.numel() >= max(weights, LARGE_BATCH) and not is_unedited_alexnet(module)
 
 
-def _is_unedited_alexnet(module: nn.Module) -> bool:
+def is_unedited_alexnet(module: nn.Module) -> bool:
     return isinstance(module, AlexNet) and tuple(map(type, module)) == LAYERS
 
 

@@ -4,12 +4,13 @@ import math
 import warnings
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from dlm import fast_cpu, likelihoods, nested, objectives, regularizers
+from dlm import fast_cpu, fast_gpu, likelihoods, nested, objectives, regularizers
 from dlm.batches import Batch
 from dlm.likelihoods import Likelihood
 from dlm.posterior import MeanField
@@ -151,3 +152,21 @@ class CompiledStep(Step):
 
     def _outputs(self, noise: Tensor, /, *inputs: Any, **options: Any) -> Any:
         return nested.stack([self.output_at(theta, *inputs, **options) for theta in self.q.draws(noise)])
+
+
+class GraphedStep(Step):
+    """AlexNet's compiled step on a GPU."""
+
+    def __init__(self, q: MeanField, recipe: Recipe, examples: int) -> None:
+        super().__init__(q, recipe, examples)
+        self.graphs = fast_gpu.Graphs()
+
+    def __call__(self, noise: Tensor, batch: Batch) -> Reports:
+        return self.backward(noise, batch, [batch], partial(self.graphs.outputs, self.q))
+
+
+def step_for(q: MeanField, recipe: Recipe, examples: int) -> Step:
+    """The kind of step that the recipe asks for."""
+    if not recipe.compile:
+        return Step(q, recipe, examples)
+    return (GraphedStep if fast_gpu.suits(q) else CompiledStep)(q, recipe, examples)

@@ -15,7 +15,7 @@ from dlm.evaluation import choose
 from dlm.likelihoods import Likelihood
 from dlm.posterior import MeanField
 from dlm.randomness import global_stream, stream
-from dlm.step import CompiledStep, Objective, Recipe, Regularizer, Step
+from dlm.step import Objective, Recipe, Regularizer, Step, step_for
 
 VALIDATION_SAMPLES = 10
 Schedule = Callable[[float], float]
@@ -140,7 +140,7 @@ def train(
     q: MeanField, batches: Batches, recipe: Recipe, optimizer: torch.optim.Optimizer, epochs: Iterable[int]
 ) -> Iterator[dict[str, float]]:
     """Train the numbered epochs, and yield each one's running means. The number sets its randomness."""
-    step = (CompiledStep if recipe.compile else Step)(q, recipe, recipe.examples or batches.examples)
+    step = step_for(q, recipe, recipe.examples or batches.examples)
     for epoch in epochs:
         before = _snapshot(q)
         means = train_epoch(q, batches, recipe, optimizer, step, epoch).tolist()

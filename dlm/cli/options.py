@@ -126,7 +126,7 @@ def _add_launching(command: Parser, *, choose_arithmetic: bool = True) -> None:
         command.set_defaults(precision="float32", no_compile=True)
         return
     add("--precision", default="auto", help="float32 or bfloat16; default: auto, bfloat16 on a GPU that has it")
-    add("--no-compile", action="store_true", help="on a GPU, run each training step eagerly")
+    add("--no-compile", action="store_true", help="on a GPU, run everything eagerly")
 
 
 def _add_slurm(command: Parser) -> None:

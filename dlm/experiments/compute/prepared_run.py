@@ -6,13 +6,14 @@ import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dlm import evaluation, likelihoods, networks, objectives, regularizers
+from dlm import evaluation, fast_gpu, likelihoods, networks, objectives, regularizers
 from dlm.batches import Batches
 from dlm.experiments.datasets.catalog import IMAGE_SETS
 from dlm.experiments.datasets.splits import SIDE, Split
@@ -44,8 +45,9 @@ class CropAndFlip:
 
 
 class PreparedRun:
-    def __init__(self, run: Run, device: torch.device = CPU, precision: str = "float32") -> None:
+    def __init__(self, run: Run, device: torch.device = CPU, precision: str = "float32", compile: bool = False) -> None:
         self.run, self.device, self.precision = run, device, precision
+        self._graphs = fast_gpu.Graphs() if compile else None
         self.subset = rows = run.subset()
         self.images = rows.train.x.ndim == 4
         x = self._inputs(rows.train)
@@ -92,7 +94,8 @@ class PreparedRun:
         return q.to(self.device)
 
     def outputs(self, q: MeanField, batches: Batches, samples: int, purpose: str, epoch: int) -> list[Any]:
-        return evaluation.frozen_pass(q, batches, samples, self.run.seed, purpose, epoch, self.precision)
+        call = partial(self._graphs.outputs, q) if self._graphs and fast_gpu.suits(q) else None
+        return evaluation.frozen_pass(q, batches, samples, self.run.seed, purpose, epoch, self.precision, call)
 
     def score(self, results: list[Any]) -> dict[str, float]:
         """Regression scores are in the target's own units."""

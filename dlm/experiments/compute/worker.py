@@ -60,7 +60,7 @@ def _make(job: Job, store: Store, machine: Machine, deadline: float) -> None:
         _sweep(job, store, replace(machine, device="cpu", precision="float32"))
         return
 
-    prepared = PreparedRun(job.run, torch.device(machine.device), machine.precision)
+    prepared = PreparedRun(job.run, torch.device(machine.device), machine.precision, machine.compile)
     data = prepared.subset.describe()
     _check_unchanged(job.run, data, store)
     posteriors = [_trained(run, store, prepared) for run in job.inputs]
