@@ -92,7 +92,7 @@ def test_no_compile_reaches_the_workers_and_leaves_the_run_as_it_is(flag, compil
 
 
 def test_a_pair_needs_one_data_set_and_the_core_dependencies_and_its_records_suffice(dlm_command, monkeypatch):
-    blocked = ["IPython", "matplotlib", "papermill", "nbformat", "submitit"]
+    blocked = ["IPython", "matplotlib", "papermill", "nbformat", "submitit", "bs4", "openpyxl"]
     Path("site").mkdir()
     Path("site/sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({blocked}))")
     bare = os.environ | {"PYTHONPATH": f"{Path('site').absolute()}:{ROOT}"}

@@ -13,7 +13,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from bs4.dammit import UnicodeDammit
 
 from dlm.experiments.datasets import identity
 from dlm.experiments.datasets.columns import TEXT, name_key
@@ -73,6 +72,8 @@ def _workbook(path: Path, names: Collection[str]) -> Grid:
 
 
 def _text(path: Path, names: Collection[str]) -> Grid:
+    from bs4.dammit import UnicodeDammit  # a GPU's stock environment may lack it, and images do not need it
+
     with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
         data = b"".join(islice(iter(lambda: file.read(2**20), b""), MAX_BYTES // 2**20 + 1))
     identity.check_size(path, len(data), MAX_BYTES)
