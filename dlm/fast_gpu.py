@@ -1,7 +1,7 @@
-"""A faster route for AlexNet on a GPU. It computes what the plain layers compute, up to rounding.
+"""AlexNet's own route on a GPU. It computes what the plain layers compute, up to rounding.
 
-The time goes into moving the first two layers' maps, which pooling then cuts to a quarter. So only each window's
-winner is kept for the backward pass. One draw is compiled, and all draws run side by side in one CUDA graph.
+The first two layers make the largest maps, which pooling then cuts to a quarter. So only each window's winner is
+kept for the backward pass. One draw is compiled, and all draws run side by side in one CUDA graph.
 """
 
 import gc
