@@ -64,8 +64,17 @@ def _activate_and_pool(windows: Tensor, bias: Tensor) -> Tensor:
     return silu(torch.where(winner == places, windows, 0).sum(-2) + bias).permute(0, 3, 1, 2)
 
 
+def eager_warning(error: Exception) -> str:
+    """What either compiled route says when it gives up."""
+    cause = f"{type(error).__name__}: {error}".splitlines()[0]
+    return f"running eagerly: the model does not compile ({cause})"
+
+
 class Graphs:
-    """Stands in for ``q.outputs``, for posteriors over one AlexNet. A shorter batch is padded to the longest yet."""
+    """Stands in for ``q.outputs``, for posteriors over one network, and calls it where the route does not suit.
+
+    A shorter batch is padded to the longest yet.
+    """
 
     def __init__(self) -> None:
         self.failed = False
@@ -73,7 +82,7 @@ class Graphs:
         self._recorded: dict[tuple[Any, ...], Callable[..., Tensor]] = {}
 
     def outputs(self, q: MeanField, noise: Tensor, x: Tensor) -> Tensor:
-        if self.failed:
+        if self.failed or not suits(q):
             return q.outputs(noise, x)
         self._rows = max(self._rows, len(x))
         padded = x if len(x) == self._rows else torch.cat([x, x.new_zeros(self._rows - len(x), *x.shape[1:])])
@@ -87,8 +96,7 @@ class Graphs:
                     self._recorded[key] = _record(_side_by_side(q, dtype), inputs)
             except Exception as error:  # the compiler can raise nearly anything
                 self.failed = True
-                cause = f"{type(error).__name__}: {error}".splitlines()[0]
-                warnings.warn(f"running eagerly: the model does not compile ({cause})", stacklevel=2)
+                warnings.warn(eager_warning(error), stacklevel=2)
                 return q.outputs(noise, x)
         return self._recorded[key](*inputs)[:, : len(x)].clone()  # the next replay writes to the same place
 

@@ -144,10 +144,10 @@ class CompiledStep(Step):
             torch.compiler.cudagraph_mark_step_begin()
             return self.backward(noise, batch, [batch], self._outputs)
         except Exception as error:  # the backward pass compiles late, and either pass can raise nearly anything
-            cause = f"{type(error).__name__}: {error}".splitlines()[0]
+            message = fast_gpu.eager_warning(error)
         self.failed = True
         reports = super().__call__(noise, batch)  # an error that is not the compiler's comes again here
-        warnings.warn(f"running eagerly: the model does not compile ({cause})", stacklevel=2)
+        warnings.warn(message, stacklevel=2)
         return reports
 
     def _outputs(self, noise: Tensor, /, *inputs: Any, **options: Any) -> Any:

@@ -118,8 +118,13 @@ class Panel:
         self.seeds: list[set[int]] = []  # of each series
         self.paired = False  # some seed is drawn, but left out of its curve's mean
 
-    def lines(self, rows: pd.DataFrame, x: str, y: str, shared: Collection[int] = (), **look: Any) -> None:
-        """A thin line for each ``seed`` in the rows, and in bold the mean over the ``shared`` seeds, or else all."""
+    def lines(
+        self, rows: pd.DataFrame, x: str, y: str, shared: Collection[int] = (), along: str = "", **look: Any
+    ) -> None:
+        """A thin line for each ``seed`` in the rows, and in bold the mean over the ``shared`` seeds, or else all.
+
+        Where the seeds differ in ``x`` too, ``along`` names the column that they have in common.
+        """
         if rows.empty:
             return
         self.seeds.append(set(rows["seed"]))
@@ -127,8 +132,8 @@ class Panel:
         for _, own in rows.groupby("seed"):
             self.axes.plot(own[x], own[y], **thin)
         averaged = rows[rows["seed"].isin(shared)] if shared else rows
-        mean = averaged.groupby(x, sort=False)[y].mean()
-        self.axes.plot(mean.index, mean.to_numpy(), linewidth=1.8, **look)
+        mean = averaged.groupby(along or x, sort=False)[[x, y]].mean()
+        self.axes.plot(mean[x], mean[y], linewidth=1.8, **look)
 
     def curves(self, results: Results, measure: str, drawn: Sequence[Variant]) -> None:
         """Learning curves. A continuation starts where its parent ends. The axis leaves out the first drop.
@@ -223,6 +228,18 @@ class Panel:
             own = fits[fits["objective"] == variant.settings["objective"]]
             self.lines(own, "eta", "test_nll", marker="o", markersize=4, **style(variant))
         self.axes.set(xlabel="η", ylabel=ylabel, xscale="log", xticks=sorted(set(fits["eta"])))
+
+    def by_kl(self, fits: pd.DataFrame) -> None:
+        """Each objective's test loss against its KL divergence, with each η marked above its runs."""
+        if fits.empty:
+            return
+        for variant in variants.PAIR:
+            own = fits[fits["objective"] == variant.settings["objective"]]
+            self.lines(own, "kl", "test_nll", along="eta", marker="o", markersize=4, **style(variant))
+        self.axes.set(xlabel=MEASURES["kl"], ylabel="test loss", xscale="log")
+        places, above = fits.groupby("eta")["kl"].mean(), self.axes.secondary_xaxis("top", xlabel="η")
+        above.set_xticks(places, [f"{eta:g}" for eta in places.index], fontsize=8)
+        above.minorticks_off()
 
     def _leave_out_the_start(self, settled: list[pd.Series]) -> None:
         values = pd.concat(settled) if settled else pd.Series([0.0])

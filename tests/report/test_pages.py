@@ -6,8 +6,8 @@ import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
 
-from dlm.experiments.paper import scoreboard, studies
-from dlm.experiments.paper.variants import DLM, ELBO, ELBO_FROM_ELBO, smoothed
+from dlm.experiments.paper import quantities, scoreboard, studies
+from dlm.experiments.paper.variants import DLM, ELBO, ELBO_FROM_ELBO, by_test_draws, smoothed, with_eta
 from dlm.experiments.records.jobs import Run
 from dlm.report import findings, plots, prose
 from dlm.report.chapter import Chapter
@@ -77,6 +77,18 @@ def test_a_panel_of_differences_subtracts_seed_by_seed(store):
     panel = plots.Picture("")[0]
     panel.differences(scoreboard.stored(store, Run()), "test_nll", [(DLM, ELBO)])
     assert [line.get_ydata()[-1] for line in panel.axes.lines] == [1, 3, 2, 0]  # two seeds, their mean, and zero
+
+
+@pytest.mark.parametrize(("draws", "losses"), [(None, [1.5, 2.5]), (100, [0.5, 1.5])])
+def test_a_curve_against_kl_averages_both_axes_at_each_eta_over_whole_seeds(draws, losses, store):
+    for seed, eta in (0, 1), (0, 2), (1, 1), (1, 2), (2, 1):  # the last seed lacks an η
+        for run in with_eta(ELBO, eta), with_eta(DLM, eta):
+            make_up(store, run, Run(seed=seed), kl=8 / eta + 2 * seed, test_nll=eta + seed)
+            make_up(store, by_test_draws(run), Run(seed=seed), samples=[100], test_nll=[eta + seed - 1])
+    panel = plots.Picture("")[0]
+    panel.by_kl(quantities.over_etas(scoreboard.stored(store, Run()), [1, 2], draws))
+    mean = panel.axes.lines[-1]
+    assert (list(mean.get_xdata()), list(mean.get_ydata()), panel.seeds) == ([9, 5], losses, [{0, 1}] * 2)
 
 
 def test_each_scales_panel_names_its_own_seeds(store, displayed):

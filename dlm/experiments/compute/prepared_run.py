@@ -94,7 +94,7 @@ class PreparedRun:
         return q.to(self.device)
 
     def outputs(self, q: MeanField, batches: Batches, samples: int, purpose: str, epoch: int) -> list[Any]:
-        call = partial(self._graphs.outputs, q) if self._graphs and fast_gpu.suits(q) else None
+        call = partial(self._graphs.outputs, q) if self._graphs else None
         return evaluation.frozen_pass(q, batches, samples, self.run.seed, purpose, epoch, self.precision, call)
 
     def score(self, results: list[Any]) -> dict[str, float]:

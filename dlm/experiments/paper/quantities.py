@@ -112,6 +112,22 @@ def gap_at_best_eta(results: Results, etas: Sequence[float], draws: int | None =
     return dlm - elbo
 
 
+def over_etas(results: Results, etas: Sequence[float], draws: int | None = None) -> pd.DataFrame:
+    """A row for each ``objective``, ``seed`` and ``eta``, in the seeds that have them all.
+
+    It holds the run's ``kl`` over its last five epochs, and its ``test_nll`` as ``chosen_loss`` takes it.
+    """
+    runs = [variants.with_eta(each, eta) for each in (ELBO, DLM) for eta in etas]
+    losses = {run: loss_with(results, run, draws) if draws else results.late(run, "test_nll") for run in runs}
+    seeds = results.seeds(*(map(variants.by_test_draws, runs) if draws else runs))
+    rows = [
+        (run.settings["objective"], seed, run.settings["eta"], results.late(run, "kl")[seed], losses[run][seed])
+        for run in runs
+        for seed in seeds
+    ]
+    return pd.DataFrame(rows, columns=["objective", "seed", "eta", "kl", "test_nll"])
+
+
 def first_epochs(results: Results, variant: Variant, measure: str) -> pd.Series:
     """The mean over epochs 1 and 2, or epoch 1 of a run that has no more."""
     epochs = range(1, min(2, variant.job(results.base).length) + 1)
