@@ -78,11 +78,14 @@ class Graphs:
 
     def __init__(self) -> None:
         self.failed = False
+        self._suits: bool | None = None  # decided at the first batch
         self._rows = 0
         self._recorded: dict[tuple[Any, ...], Callable[..., Tensor]] = {}
 
     def outputs(self, q: MeanField, noise: Tensor, x: Tensor) -> Tensor:
-        if self.failed or not suits(q):
+        if self._suits is None:
+            self._suits = suits(q)
+        if self.failed or not self._suits:
             return q.outputs(noise, x)
         self._rows = max(self._rows, len(x))
         padded = x if len(x) == self._rows else torch.cat([x, x.new_zeros(self._rows - len(x), *x.shape[1:])])

@@ -224,22 +224,23 @@ class Panel:
         """Each objective's test loss against η, from the rows of a sweep."""
         if fits.empty:
             return
-        for variant in variants.PAIR:
-            own = fits[fits["objective"] == variant.settings["objective"]]
-            self.lines(own, "eta", "test_nll", marker="o", markersize=4, **style(variant))
+        self._test_loss_against("eta", fits)
         self.axes.set(xlabel="η", ylabel=ylabel, xscale="log", xticks=sorted(set(fits["eta"])))
 
     def by_kl(self, fits: pd.DataFrame) -> None:
         """Each objective's test loss against its KL divergence, with each η marked above its runs."""
         if fits.empty:
             return
-        for variant in variants.PAIR:
-            own = fits[fits["objective"] == variant.settings["objective"]]
-            self.lines(own, "kl", "test_nll", along="eta", marker="o", markersize=4, **style(variant))
+        self._test_loss_against("kl", fits)
         self.axes.set(xlabel=MEASURES["kl"], ylabel="test loss", xscale="log")
         places, above = fits.groupby("eta")["kl"].mean(), self.axes.secondary_xaxis("top", xlabel="η")
         above.set_xticks(places, [f"{eta:g}" for eta in places.index], fontsize=8)
         above.minorticks_off()
+
+    def _test_loss_against(self, x: str, fits: pd.DataFrame) -> None:
+        for variant in variants.PAIR:
+            own = fits[fits["objective"] == variant.settings["objective"]]
+            self.lines(own, x, "test_nll", along="eta", marker="o", markersize=4, **style(variant))
 
     def _leave_out_the_start(self, settled: list[pd.Series]) -> None:
         values = pd.concat(settled) if settled else pd.Series([0.0])

@@ -37,8 +37,10 @@ def gap(results: Results, elbo: Variant = ELBO, dlm: Variant = DLM) -> pd.Series
     return results.above(dlm, elbo)
 
 
-def loss_with(results: Results, variant: Variant, draws: int) -> pd.Series:
-    """The test loss at the final weights, with this many test draws."""
+def loss_with(results: Results, variant: Variant, draws: int | None) -> pd.Series:
+    """The test loss at the final weights with this many test draws, or with None, the run's own over five epochs."""
+    if not draws:
+        return results.late(variant, "test_nll")
     return results.value(variants.by_test_draws(variant), "test_nll", samples=draws)
 
 
@@ -91,7 +93,7 @@ def chosen(results: Results, candidates: Sequence[Variant]) -> dict[int, Variant
 
 
 def chosen_loss(results: Results, candidates: Sequence[Variant], draws: int | None = None) -> pd.Series:
-    """The test loss of the chosen candidate: over its last five epochs, or at its final weights with ``draws``.
+    """The test loss of the chosen candidate, as ``loss_with`` takes it.
 
     Where half the test set had to serve for validation, only the loss on the other half is fair, and that
     is measured with the usual number of draws alone.
@@ -100,8 +102,7 @@ def chosen_loss(results: Results, candidates: Sequence[Variant], draws: int | No
     for seed, best in chosen(results, candidates).items():
         halves = variants.validation(best)
         if results.value(halves, "spare_rows")[seed]:
-            by_seeds = loss_with(results, best, draws) if draws else results.late(best, "test_nll")
-            losses[seed] = by_seeds.get(seed, math.nan)
+            losses[seed] = loss_with(results, best, draws).get(seed, math.nan)
         elif not draws:
             losses[seed] = results.value(halves, "test_nll")[seed]
     return by_seed(losses)
@@ -115,16 +116,14 @@ def gap_at_best_eta(results: Results, etas: Sequence[float], draws: int | None =
 def over_etas(results: Results, etas: Sequence[float], draws: int | None = None) -> pd.DataFrame:
     """A row for each ``objective``, ``seed`` and ``eta``, in the seeds that have them all.
 
-    It holds the run's ``kl`` over its last five epochs, and its ``test_nll`` as ``chosen_loss`` takes it.
+    It holds the run's ``kl`` over its last five epochs, and its ``test_nll`` as ``loss_with`` takes it.
     """
     runs = [variants.with_eta(each, eta) for each in (ELBO, DLM) for eta in etas]
-    losses = {run: loss_with(results, run, draws) if draws else results.late(run, "test_nll") for run in runs}
     seeds = results.seeds(*(map(variants.by_test_draws, runs) if draws else runs))
-    rows = [
-        (run.settings["objective"], seed, run.settings["eta"], results.late(run, "kl")[seed], losses[run][seed])
-        for run in runs
-        for seed in seeds
-    ]
+    rows = []
+    for run in runs:
+        kl, loss = results.late(run, "kl"), loss_with(results, run, draws)
+        rows += [(run.settings["objective"], seed, run.settings["eta"], kl[seed], loss[seed]) for seed in seeds]
     return pd.DataFrame(rows, columns=["objective", "seed", "eta", "kl", "test_nll"])
 
 
