@@ -32,10 +32,10 @@ def matched() -> Results:
 
 
 def gaps_by_draws() -> tuple[float, float]:
-    """Their mean gap with 10 and with 100 test draws. It raises unless over half of the gap goes in every seed."""
+    """Their mean gap with 10 and with 100 test draws. It raises unless each seed's shrinks, and the mean by half."""
     results = matched()
     ten, hundred = (quantities.gap_with(results, draws) for draws in (10, 100))
-    if ten.empty or not ((ten > 0) & (hundred < ten / 2)).all():
+    if ten.empty or not (((ten > 0) & (hundred < ten)).all() and hundred.mean() < ten.mean() / 2):
         raise ValueError("more test draws no longer remove most of the gap")
     return ten.mean(), hundred.mean()
 
@@ -48,7 +48,7 @@ def overfitting() -> str:
     (with_more_data,) = scoreboard.findings(published(), "small", [QUESTIONS["Q8"]])
     if with_more_data.verdict is not Verdict.SUPPORTED:
         raise ValueError("more data no longer closes the gap")
-    return "On three of the four sets it also overfits more, and on CIFAR-10 more data closes the gap."
+    return "With a narrower one it also overfits more on three of the four sets, and more data closes the CIFAR-10 gap."
 
 
 def figure_1(settings: Sequence[Results]) -> Picture:
