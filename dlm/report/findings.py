@@ -81,7 +81,8 @@ def side_by_side(found: Iterable[Finding]) -> Markdown:
     columns: dict[str, dict[str, str]] = {}
     for finding in found:
         for part in finding.parts:
-            basis = prose.small(name_seeds(part.seeds) if part.seeds else "")
+            mark = ", provisional" if finding.provisional and part.wording == part.verdict else ""
+            basis = prose.small(name_seeds(part.seeds) + mark if part.seeds else "")
             column = columns.setdefault(f"{finding.scale.capitalize()} scale", {})
             column[f"{name(finding)}: {prose.text(part.label)}"] = f"{part.numbers} {prose.badge(part.wording)} {basis}"
     frame = pd.DataFrame(columns).fillna(prose.small("not planned"))

@@ -7,6 +7,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from dlm.experiments.paper import quantities, scoreboard, studies
+from dlm.experiments.paper.claims import CLAIMS
 from dlm.experiments.paper.variants import DLM, ELBO, ELBO_FROM_ELBO, by_test_draws, smoothed, with_eta
 from dlm.experiments.records.jobs import Run
 from dlm.report import findings, plots, prose
@@ -109,6 +110,16 @@ def test_scales_stand_side_by_side_with_the_nearest_to_the_papers_first(store):
     assert heading.endswith("| Matched scale | Small scale |")
     assert re.findall(r">(\w+)</span>", row) == ["supported", "contradicted"]
     assert [each.base.scale for each in Chapter("obs1", dataset="digits", scale="smoke").scales()] == ["smoke"]
+
+
+@pytest.mark.parametrize(
+    ("seeds", "basis"), [(2, "seeds 0 and 1"), (3, "seeds 0 to 2, provisional"), (4, "seeds 0 to 3")]
+)
+def test_side_by_side_marks_a_verdict_that_lacks_planned_seeds(seeds, basis, store):
+    base = Run("cifar10", scale="matched")
+    pair(store, base, [0.10, 0.11, 0.12, 0.13][:seeds])
+    found = scoreboard.judge(CLAIMS[1], [scoreboard.stored(store, base)], "matched")
+    assert f"<small>{basis}</small>" in findings.side_by_side([found]).data
 
 
 @pytest.mark.parametrize("rows", [None, 2500])
