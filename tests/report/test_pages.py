@@ -115,9 +115,10 @@ def test_scales_stand_side_by_side_with_the_nearest_to_the_papers_first(store):
 @pytest.mark.parametrize(
     ("seeds", "basis"), [(2, "seeds 0 and 1"), (3, "seeds 0 to 2, provisional"), (4, "seeds 0 to 3")]
 )
-def test_side_by_side_marks_a_verdict_that_lacks_planned_seeds(seeds, basis, store):
+@pytest.mark.parametrize("size", [1, 0.01], ids=["clear", "slight"])
+def test_side_by_side_marks_a_verdict_that_lacks_planned_seeds(seeds, basis, size, store):
     base = Run("cifar10", scale="matched")
-    pair(store, base, [0.10, 0.11, 0.12, 0.13][:seeds])
+    pair(store, base, [size * gap for gap in (0.10, 0.11, 0.12, 0.13)[:seeds]])
     found = scoreboard.judge(CLAIMS[1], [scoreboard.stored(store, base)], "matched")
     assert f"<small>{basis}</small>" in findings.side_by_side([found]).data
 
