@@ -81,7 +81,7 @@ def side_by_side(found: Iterable[Finding]) -> Markdown:
     columns: dict[str, dict[str, str]] = {}
     for finding in found:
         for part in finding.parts:
-            mark = ", provisional" if finding.provisional and part.wording != "awaiting seeds" else ""
+            mark = ", provisional" if finding.provisional and not part.awaits_seeds else ""
             basis = prose.small(name_seeds(part.seeds) + mark if part.seeds else "")
             column = columns.setdefault(f"{finding.scale.capitalize()} scale", {})
             column[f"{name(finding)}: {prose.text(part.label)}"] = f"{part.numbers} {prose.badge(part.wording)} {basis}"

@@ -48,8 +48,12 @@ class Part:
         return ", ".join(format(value, form) for value in self.values)
 
     @property
+    def awaits_seeds(self) -> bool:
+        return self.verdict is Verdict.INCONCLUSIVE and len(set(self.seeds)) < MIN_SEEDS
+
+    @property
     def wording(self) -> str:
-        if self.verdict is Verdict.INCONCLUSIVE and len(set(self.seeds)) < MIN_SEEDS:
+        if self.awaits_seeds:
             return "awaiting seeds"
         if self.slight and self.verdict is not Verdict.TIE:
             return f"{self.verdict}, slight"
