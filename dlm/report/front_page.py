@@ -1,4 +1,4 @@
-"""The main result, for the front page, the first observation, the README and ``make``."""
+"""The findings that several places repeat: the front page, the observations, the README and ``make``."""
 
 import textwrap
 from collections import Counter
@@ -9,8 +9,10 @@ from dlm.experiments.analysis.results import Results
 from dlm.experiments.analysis.verdicts import Verdict
 from dlm.experiments.paper import quantities, scoreboard, studies
 from dlm.experiments.paper.questions import QUESTIONS
+from dlm.experiments.paper.variants import ELBO, ELBO_FROM_ELBO
 from dlm.experiments.paths import PUBLISHED
 from dlm.experiments.records.store import Store
+from dlm.report import prose
 from dlm.report.plots import Picture
 
 FIGURE_1 = "DLM's test loss minus ELBO's, for each network and data set. Right of zero, DLM is worse."
@@ -49,6 +51,17 @@ def overfitting() -> str:
     if with_more_data.verdict is not Verdict.SUPPORTED:
         raise ValueError("more data no longer closes the gap")
     return "With a narrower one it also overfits more on three of the four sets, and more data closes the CIFAR-10 gap."
+
+
+def convergence(scales: Sequence[Results]) -> str:
+    """A sentence on how far ELBO is from converged. It raises unless training on helps in every seed of each scale."""
+    parts = []
+    for results in scales:
+        gain, base = results.above(ELBO, ELBO_FROM_ELBO).dropna(), results.base
+        if gain.empty or gain.min() <= 0:
+            raise ValueError("training ELBO on no longer lowers its test loss in every seed")
+        parts.append(f"{gain.mean():.3f} nats in {base.settings.continuation} more epochs at the {base.scale} scale")
+    return f"ELBO has [not quite converged](obs3.ipynb): its test loss falls by {prose.listing(parts)}."
 
 
 def figure_1(settings: Sequence[Results]) -> Picture:
