@@ -12,7 +12,6 @@ from dlm.experiments.paper.questions import QUESTIONS
 from dlm.experiments.paper.variants import ELBO, ELBO_FROM_ELBO
 from dlm.experiments.paths import PUBLISHED
 from dlm.experiments.records.store import Store
-from dlm.report import prose
 from dlm.report.plots import Picture
 
 FIGURE_1 = "DLM's test loss minus ELBO's, for each network and data set. Right of zero, DLM is worse."
@@ -53,15 +52,16 @@ def overfitting() -> str:
     return "With a narrower one it also overfits more on three of the four sets, and more data closes the CIFAR-10 gap."
 
 
-def convergence(scales: Sequence[Results]) -> str:
-    """A sentence on how far ELBO is from converged. It raises unless training on helps in every seed of each scale."""
-    parts = []
-    for results in scales:
-        gain, base = results.above(ELBO, ELBO_FROM_ELBO).dropna(), results.base
-        if gain.empty or gain.min() <= 0:
-            raise ValueError("training ELBO on no longer lowers its test loss in every seed")
-        parts.append(f"{gain.mean():.3f} nats in {base.settings.continuation} more epochs at the {base.scale} scale")
-    return f"ELBO has [not quite converged](obs3.ipynb): its test loss falls by {prose.listing(parts)}."
+def convergence(wider: Results, small: Results) -> str:
+    """Two sentences on training ELBO on. It raises unless that clearly helps at the small scale, and only there."""
+    at_wider, at_small = (interval(results.above(ELBO_FROM_ELBO, ELBO)) for results in (wider, small))
+    if not (at_wider.holds_zero and at_small.below_zero and at_small.mean < at_wider.low):
+        raise ValueError("ELBO is no longer nearer to convergence at the larger scale")
+    return (
+        f"ELBO is nearer convergence at the {wider.base.scale} scale, where {wider.base.settings.continuation} more "
+        f"epochs bring no clear change in its test loss: {at_wider} nats. "
+        f"At the small scale {small.base.settings.continuation} more still lower it: {at_small}."
+    )
 
 
 def figure_1(settings: Sequence[Results]) -> Picture:
