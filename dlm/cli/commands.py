@@ -19,6 +19,7 @@ from dlm.jobs.job import Job
 from dlm.jobs.launch import cost, data, scheduler
 from dlm.jobs.launch.local import Workers
 from dlm.jobs.launch.missing import missing, with_inputs
+from dlm.jobs.launch.progress import share_done
 from dlm.jobs.machine import Machine
 from dlm.jobs.record import dumps, late
 from dlm.jobs.run import Measurement, Run
@@ -172,7 +173,10 @@ def _work(jobs: list[Job], options: Namespace) -> Store | None:
     if options.dry_run:
         store = Store()
         store.fingerprints |= data.choose_fingerprints([job for job in jobs if job.run.dataset not in NAMED], store)
-        _list(list(with_inputs(jobs)) if options.retrain else missing(jobs, store))
+        if options.retrain:
+            _list(dict.fromkeys(with_inputs(jobs), 1.0))
+        else:
+            _list({job: 1 - share_done(job, store) for job in missing(jobs, store)})
         return None
     store = scheduler.fresh_store() if options.retrain else Store()
     if left := scheduler.ensure(jobs, store, pool, budget):
@@ -182,8 +186,9 @@ def _work(jobs: list[Job], options: Namespace) -> Store | None:
     return store
 
 
-def _list(todo: list[Job]) -> None:
-    estimates = cost.core_seconds(todo, Store().everything())
+def _list(todo: dict[Job, float]) -> None:
+    """``todo`` holds the share of each job that is left."""
+    estimates = [share * whole for share, whole in zip(todo.values(), cost.core_seconds(todo, Store().everything()))]
     for job, estimate in zip(todo, estimates):
         label = labels.of_job(job.describe()) if isinstance(job, Run | Measurement) else ""
         print(f"{estimate / 60:10.1f} min  {job.key}  {label}")

@@ -21,19 +21,23 @@ class Progress:
 
     def __init__(self, jobs: list[Job], store: Store, stack: ExitStack) -> None:
         self._store, self._sizes = store, {job: cost.passes(job) for job in jobs}
-        self._ended: dict[Job, float] = {}  # the share of each that was done
-        self._bar = stack.enter_context(_bar(sum(self._sizes.values()), stack))
-        self._next_look = 0.0
+        self._shares = {job: share_done(job, store) for job in jobs}
+        self._bar = stack.enter_context(_bar(self._done(), sum(self._sizes.values()), stack))
+        self._ended, self._next_look = 0, 0.0
+
+    def _done(self) -> float:
+        return sum(size * self._shares[job] for job, size in self._sizes.items())
 
     def end(self, job: Job) -> None:
-        self._ended[job] = 1.0 if self._store.find(job) else share_done(job, self._store)
+        self._ended += 1
+        self._shares[job] = 1.0 if self._store.find(job) else share_done(job, self._store)
 
     def show(self, running: set[Job]) -> None:
         if running and time.time() < self._next_look:
             return
-        shares = self._ended | {job: share_done(job, self._store) for job in running}
-        done = min(sum(self._sizes[job] * share for job, share in shares.items()), self._bar.total)
-        self._bar.set_description_str(f"{len(self._ended)}/{len(self._sizes)} jobs", refresh=False)
+        self._shares |= {job: share_done(job, self._store) for job in running}
+        done = min(self._done(), self._bar.total)
+        self._bar.set_description_str(f"{self._ended}/{len(self._sizes)} jobs", refresh=False)
         self._bar.update(max(0, done - self._bar.n))
         self._next_look = time.time() + self._bar.mininterval
 
@@ -41,12 +45,13 @@ class Progress:
         self._bar.write(message, file=self._bar.fp)
 
 
-def _bar(total: float, stack: ExitStack) -> tqdm:
+def _bar(done: float, total: float, stack: ExitStack) -> tqdm:
     """Under papermill the kernel's output is hidden, so its hook names the terminal in DLM_TERMINAL."""
     terminal = os.environ.get("DLM_TERMINAL")
     file = stack.enter_context(Path(terminal).open("w")) if terminal else sys.stderr  # noqa: SIM115
     return tqdm(
         total=total,
+        initial=done,  # work from before a resume says nothing of the pace
         file=file,
         bar_format="{desc} {percentage:3.0f}%|{bar}| {elapsed} gone, {remaining} left",
         mininterval=0.5 if file.isatty() else 15,
