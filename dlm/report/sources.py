@@ -17,9 +17,9 @@ def known() -> dict[str, dict[str, str]]:
 
 
 def in_full(settings: Iterable[Results]) -> str:
-    """A list item for each data set."""
+    """A list item for each copy."""
     copies, items = known(), []
-    for dataset, data in _behind(settings).items():
+    for dataset, data in _behind(settings):
         about = copies[data.fingerprint]["about"] if data.fingerprint in copies else _read_from(data)
         sizes = f"{data.train:,} training and {data.test:,} test examples"
         items.append(f"- **{prose.text(dataset)}:** {sizes}. {about}")
@@ -31,13 +31,19 @@ def caveats(settings: Iterable[Results]) -> str:
     copies = known()
     notes = [
         copies[data.fingerprint]["caveat"] if data.fingerprint in copies else _read_from(data)
-        for data in _behind(settings).values()
+        for _, data in _behind(settings)
     ]
-    return " ".join(filter(None, notes))
+    return " ".join(filter(None, dict.fromkeys(notes)))
 
 
-def _behind(settings: Iterable[Results]) -> dict[str, Description]:
-    return {results.dataset: record.data for results in settings for record in results.records(ELBO).values()}
+def _behind(settings: Iterable[Results]) -> list[tuple[str, Description]]:
+    """Each copy once. One data set may have several, as at two scales."""
+    copies = {
+        record.data.fingerprint: (results.dataset, record.data)
+        for results in settings
+        for record in results.records(ELBO).values()
+    }
+    return list(copies.values())
 
 
 def _read_from(data: Description) -> str:

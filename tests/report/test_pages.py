@@ -9,7 +9,7 @@ from dlm.paper import quantities, scoreboard, studies
 from dlm.paper.claims import CLAIMS
 from dlm.paper.labelled import Variant
 from dlm.paper.variants import DLM, ELBO, ELBO_FROM_ELBO, bounded, by_test_draws, smoothed, with_eta
-from dlm.report import cards, plots, prose
+from dlm.report import cards, plots, prose, sources
 from dlm.report.chapter import Chapter
 from dlm.report.colours import Looks
 from tests.helpers import make_up
@@ -107,3 +107,20 @@ def test_two_runs_in_a_figure_never_share_a_colour():
     runs += [Variant(name, objective=name) for name in ("a:b", "c:d")]
     assert len({style(run)["color"] for run in runs}) == len(runs)
     assert all(style(run) == Looks()(run) for run in runs[:-1])
+
+
+@pytest.mark.parametrize("second", ["", "Labels are doubtful.", "Images are cropped."])
+def test_each_copy_of_a_data_set_keeps_its_caveat(second, store, monkeypatch):
+    caveats = {"small": "Labels are doubtful.", "paper": second}
+    monkeypatch.setattr(sources, "known", lambda: {copy: {"caveat": text} for copy, text in caveats.items()})
+    for scale in caveats:
+        make_up(store, ELBO, Run("stl10", scale=scale), fingerprint=scale)
+    shown = sources.caveats(scoreboard.stored(store, Run("stl10", scale=scale)) for scale in caveats)
+    assert [shown.count(text) for text in caveats.values() if text] == [1] * (1 + bool(second))
+
+
+@pytest.mark.parametrize(("scale", "number", "explained"), [("small", " 1.100", False), ("paper", "+1.400", True)])
+def test_a_card_on_size_says_when_it_shows_a_distance(scale, number, explained, store):
+    pair(store, Run("cifar10", scale=scale), [0.1])
+    card = cards.in_full(finding(store, 2, scale))
+    assert (number in card, cards.MARGINS in card) == (True, explained)
