@@ -63,9 +63,11 @@ class Within:
 
     def _part(self, results: Results, label: str) -> Part:
         values = self.value(results).dropna()
-        if results.base.scale == "paper" or values.empty:
+        if values.empty:
+            return Part(self.name, label, Verdict.NOT_RUN)
+        if results.base.scale == "paper":
             margins = np.minimum(values - self.low, self.high - values)
-            return by_interval(self.name, label, interval(margins), nats=False)
+            return by_interval(self.name, f"{label}: distance inside the range", interval(margins), nats=False)
         found = interval(values)
         return Part(self.name, label, Verdict.NO_VERDICT, seeds=found.seeds, values=found.values, mean=found.mean)
 

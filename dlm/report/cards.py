@@ -27,7 +27,6 @@ MARKS = {
     "‡": "‡ The paper asserts or implies this without an experiment. The test is ours.",
 }
 OVERRULED = "No contradicted part stands after Holm's correction for several tests, so the claim is not contradicted."
-MARGINS = "Each result is the distance inside the claim's range, and is negative outside it."
 NAMED_PARTS = 4  # more are only counted
 
 
@@ -93,9 +92,7 @@ def in_full(found: Judgement, *, main: bool = True) -> str:
             part.verdict is Verdict.CONTRADICTED for part in found.parts
         )
         frame = pd.DataFrame(rows, labels).drop(columns=[] if found.settings else "Seeds")
-        has_margins = found.claim.about_size and found.scale == "paper"
-        notes = [note for note, applies in ((MARGINS, has_margins), (OVERRULED, overruled)) if applies]
-        blocks.append(prose.table(frame, " ".join(notes)).data)
+        blocks.append(prose.table(frame, OVERRULED if overruled else "").data)
     return "\n\n".join([*blocks, "</div>"])
 
 

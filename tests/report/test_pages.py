@@ -123,4 +123,4 @@ def test_each_copy_of_a_data_set_keeps_its_caveat(second, store, monkeypatch):
 def test_a_card_on_size_says_when_it_shows_a_distance(scale, number, explained, store):
     pair(store, Run("cifar10", scale=scale), [0.1])
     card = cards.in_full(finding(store, 2, scale))
-    assert (number in card, cards.MARGINS in card) == (True, explained)
+    assert (number in card, "distance" in card) == (True, explained)
