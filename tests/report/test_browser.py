@@ -200,6 +200,7 @@ def test_on_a_phone_each_scale_keeps_its_column(page):
     page.goto("scoreboard.html")
     cells = page.locator(".scoreboard tr > :last-child")
     assert len(set(cells.evaluate_all("all => all.map(cell => Math.round(cell.getBoundingClientRect().left))"))) == 1
+    assert not page.locator(".scoreboard td").evaluate_all(CUT_OFF)
 
 
 def test_a_rerun_becomes_a_page_with_working_links(site, dlm_command):
