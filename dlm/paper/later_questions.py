@@ -4,13 +4,18 @@ A first look at the published weights suggested these hypotheses, so only seeds 
 comparison was committed before its runs.
 """
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from dlm.paper import variants as v
 from dlm.paper.criteria import Claim, Positive, above
 from dlm.paper.labelled import Variant
+from dlm.paper.quantities import gap_with
 from dlm.paper.results import Results
+from dlm.paper.studies import ALEXNETS
 from dlm.paper.variants import DLM, ELBO, PAIR, PLAIN
+from dlm.paper.verdicts import Part, Verdict
 
 ANNEALED = tuple(map(v.annealed, PAIR))
 
@@ -56,7 +61,64 @@ def _gain_from_a_spread(results: Results) -> pd.Series:
     return results.value(v.CALIBRATED, "tempered_nll") - results.value(v.CALIBRATED, "dlm_nll")
 
 
+def best_eta(results: Results, variant: Variant) -> Variant:
+    """The annealed run whose η has the lowest mean test loss with 100 samples, over the seeds that have every run."""
+    seeds = results.seeds(*(v.scores(v.annealed(v.with_eta(run, eta))) for run in PAIR for eta in v.TUNING_ETAS))
+    candidates = [v.annealed(v.with_eta(variant, eta)) for eta in v.TUNING_ETAS]
+    return min(candidates, key=lambda candidate: final(results, candidate, 100)[seeds].mean())
+
+
+def tuned_gap(results: Results) -> pd.Series:
+    """By seed, the gap with 100 samples between the two objectives, each annealed and at its best η."""
+    seeds = results.seeds(*(v.scores(v.annealed(v.with_eta(run, eta))) for run in PAIR for eta in v.TUNING_ETAS))
+    return final_gap(results, 100, tuple(best_eta(results, run) for run in PAIR))[seeds]
+
+
+KL_THRESHOLD = 2.9  # of the ELBO run's KL/N: DLM is predicted to win below it, and to lose above
+
+
+def underfitting_table(settings: Sequence[Results]) -> pd.DataFrame:
+    """A row for each setting and seed: the ``gap`` with 100 test samples, and the ELBO run's ``kl`` per example."""
+    rows = []
+    for results in settings:
+        for name, (elbo, dlm) in (v.BY_SIZE if results.base.dataset == "cifar10" else v.BY_ETA).items():
+            kl = results.late(elbo, "kl")
+            for seed, gap in gap_with(results, 100, elbo, dlm).dropna().items():
+                rows.append((f"{results.dataset}, {name}", seed, gap, kl[seed]))
+    return pd.DataFrame(rows, columns=["setting", "seed", "gap", "kl"])
+
+
+class PredictsTheWinner:
+    """In how many of the twelve settings the ELBO's mean KL/N gives the sign of the mean gap."""
+
+    def parts(self, settings: Sequence[Results]) -> list[Part]:
+        label = "settings in which the ELBO's KL/N predicts the winner"
+        table = underfitting_table(settings)
+        means = table.groupby("setting").agg(gap=("gap", "mean"), kl=("kl", "mean"), seeds=("seed", "count"))
+        if len(means) < 12:
+            return [Part("rule", label, Verdict.NOT_RUN)]
+        right = int(((means["kl"] > KL_THRESHOLD) == (means["gap"] > 0)).sum())
+        verdict = Verdict.SUPPORTED if right >= 10 else Verdict.CONTRADICTED if right <= 8 else Verdict.INCONCLUSIVE
+        return [Part("rule", label, verdict, seeds=sorted(set(table["seed"])), count=(right, len(means)))]
+
+
 LATER_QUESTIONS = [
+    Claim(
+        "Q25",
+        "underfitting",
+        "With enough test samples, DLM wins where the ELBO underfits",
+        [PredictsTheWinner()],
+        settings=ALEXNETS,
+        pooled=True,
+        not_at=["matched", "paper"],
+    ),
+    Claim(
+        "Q26",
+        "annealing_eta",
+        "DLM's narrow win survives tuning η",
+        [Positive("lead", "DLM has the lower test loss, each at its best η", lambda results: -tuned_gap(results))],
+        not_at=["small", "paper"],
+    ),
     Claim(
         "Q18",
         "annealing",

@@ -78,13 +78,21 @@ def long_seeds(base: Run) -> range:
     return _later(base, 3)
 
 
+def tuning_seeds(base: Run) -> range:
+    return _later(base, 5)
+
+
+def underfitting_seeds(base: Run) -> range:
+    return range(30, 35) if base.dataset in IMAGE_SETS else range(3)
+
+
 def _has_fresh_seeds(base: Run) -> bool:
     return base.scale == "small" and (base.dataset, base.network) in ALEXNETS
 
 
 def counted_seeds(base: Run, stored: Iterable[int], plan: Callable[[Run], range] = three_seeds) -> list[int]:
     """Every stored seed counts, except that seeds kept for later questions count for those alone."""
-    if plan in (annealing_seeds, pool_seeds, calibration_seeds, long_seeds):
+    if plan in (annealing_seeds, pool_seeds, calibration_seeds, long_seeds, tuning_seeds, underfitting_seeds):
         return [seed for seed in stored if seed in plan(base)]
     if base.dataset in IMAGE_SETS:
         stored = [seed for seed in stored if seed < LATER]
@@ -244,6 +252,24 @@ STUDIES = {
         matched=[MAIN],
         patience=5,
         any_data=False,
+    ),
+    "underfitting": Study(
+        _measured([run for pair in v.BY_SIZE.values() for run in pair], v.by_test_draws),
+        ALEXNETS,
+        underfitting_seeds,
+        elsewhere=_measured([run for pair in v.BY_ETA.values() for run in pair], v.by_test_draws),
+        scales=["small"],
+        patience=7,
+        any_data=False,
+        chapter="why",
+    ),
+    "annealing_eta": Study(
+        _with_annealing(_with_etas(v.TUNING_ETAS)),
+        seeds=tuning_seeds,
+        scales=["matched"],
+        patience=7,
+        any_data=False,
+        chapter="annealing",
     ),
     "annealing_paper": Study(
         _with_annealing(PAIR), [STL10, MAIN], scales=["paper"], any_data=False, chapter="annealing"

@@ -74,6 +74,14 @@ def resized(variant: Variant, factor: float, scale: Scale) -> Variant:
     return variant.but(f"{rows:,} examples", train_size=rows, steps=steps, eta=ETA * rows / usual)
 
 
+TUNING_ETAS = (0.05, ETA, 0.2)
+BY_ETA = {f"η = {eta:g}": [with_eta(run, eta) for run in PAIR] for eta in (0.03, 0.3, 1.0)}
+BY_SIZE = {
+    f"{size:,} images": [run.but(f"{size:,} images", train_size=size, steps=4800) for run in PAIR]
+    for size in (2_500, 20_000, 45_000)
+}
+
+
 def path(start: Variant, end: Variant) -> Measured:
     """Every measure of a learning curve, by ``alpha``, on the line between two posteriors' means and variances."""
     return Measured(f"{start} → {end}", "path", (start, end))
