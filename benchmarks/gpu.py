@@ -73,8 +73,8 @@ def agreement(name: str, scale: str, device: str, precision: str, *, compiled: b
             step(q.noise(DRAWS), [part.to(device) for part in speed.images(settings.batch_size, settings.pixels)])
         errors = {}
         for batch, (noise, x, y, exact) in cases.items():
-            reports = step(noise.to(device), [x.to(device), y.to(device)])
-            loss = torch.stack([report[0] * size for report, size in reports]).sum() / len(x)
+            report = step(noise.to(device), [x.to(device), y.to(device)])
+            loss = report[0]
             found: dict[str, Any] = {"loss": loss, "mu gradient": q.mu.grad, "rho gradient": q.rho.grad}
             for what, value in exact.items():
                 errors[what, batch] = float((found[what].cpu().double() - value).norm() / value.norm())
@@ -187,7 +187,7 @@ def main(arguments: list[str] | None = None) -> int:
     parser.add_argument("--save", action="store_true")
     options = parser.parse_args(arguments)
     try:
-        machine = Machine(options.device).resolved()
+        machine = Machine(options.device).resolved("paper")
     except InputError as error:
         parser.exit(2, f"{error}\n")
 

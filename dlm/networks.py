@@ -4,15 +4,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
-from dlm.engine.fast_cpu import Winograd
 
-
-def alexnet(classes: int, *, width: float = 1.0, size: int = 32, channels: int = 3) -> nn.Module:
+def alexnet(classes: int, *, width: float = 1.0, size: int = 32, channels: int = 3) -> nn.Sequential:
     """The paper's AlexNet for square images of ``size`` pixels; ``width`` scales every layer."""
     if size < 4:
         raise ValueError(f"AlexNet pools twice, so size must be at least 4, not {size}")
     c = _scaled(64, width)
-    layers = [
+    return nn.Sequential(
         nn.Conv2d(channels, c, 3, padding=1), nn.SiLU(), nn.MaxPool2d(2),
         nn.Conv2d(c, 2 * c, 3, padding=1), nn.SiLU(), nn.MaxPool2d(2),
         nn.ZeroPad2d((0, 1, 0, 1)), nn.Conv2d(2 * c, 4 * c, 2), nn.SiLU(),
@@ -22,8 +20,7 @@ def alexnet(classes: int, *, width: float = 1.0, size: int = 32, channels: int =
         nn.Linear(c * (size // 4) ** 2, 4 * c), nn.SiLU(),
         nn.Linear(4 * c, 4 * c), nn.SiLU(),
         nn.Linear(4 * c, classes),
-    ]  # fmt: skip
-    return Winograd(*layers)  # an nn.Sequential with a faster route on a CPU
+    )  # fmt: skip
 
 
 def preresnet20(classes: int, *, width: float = 1.0, size: int = 32, channels: int = 3) -> nn.Module:

@@ -10,10 +10,10 @@ from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import softplus
 
 from dlm import likelihoods, regularizers
 from dlm.engine import nested, weights
+from dlm.engine.cpu_layers import softplus
 from dlm.engine.wrapping import ALIGNMENT, HALF, Layout, Repeatable, Wrapped, padding_rows
 
 MIN_SIGMA = 1e-6

@@ -11,7 +11,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from dlm import evaluation, objectives, regularizers
-from dlm.engine import examination
+from dlm.engine import examination, nested
 from dlm.engine.batches import Augment, Batch, Batches, Data, batch_size_for, columns_of
 from dlm.engine.precision import outputs
 from dlm.engine.randomness import global_stream, stream
@@ -38,10 +38,10 @@ class Step:
     recipe: Recipe
     examples: int  # N
 
-    def __call__(self, noise: Tensor, batch: Batch, share: float = 1.0, network: Any = None) -> Tensor:
-        """A faster route may call this on a ``share`` of the batch, or with a compiled ``network``."""
+    def __call__(self, noise: Tensor, batch: Batch, network: Any = None) -> Tensor:
+        """A faster route may call this with a compiled ``network``."""
         objective, report = self.reduce(self.evaluate(noise, batch, network))
-        (share * objective).backward()
+        objective.backward()
         return report
 
     def evaluate(self, noise: Tensor, batch: Batch, network: Any = None) -> Tensor:
@@ -64,9 +64,9 @@ def train_epoch(route: Eager, batches: Batches, optimizer: torch.optim.Optimizer
     sums, seen = q.mu.new_zeros(3), 0
     with evaluation.mode(q, training=True), global_stream(recipe.seed, "dropout", epoch, device):
         for batch in batches.draw(stream(recipe.seed, "batches", epoch, device), q.mu):
-            for report, size in route(q.noise(recipe.samples, generator), batch):
-                sums.add_(report, alpha=size)
-                seen += size
+            size = nested.length(batch[-1])
+            sums.add_(route(q.noise(recipe.samples, generator), batch), alpha=size)
+            seen += size
             if recipe.max_gradient_norm:
                 torch.nn.utils.clip_grad_norm_(q.parameters(), recipe.max_gradient_norm)
             optimizer.step()

@@ -41,16 +41,22 @@ def _arguments(module: nn.Module, batch: Mapping[str, Any]) -> tuple[Sequence[An
 
 @contextmanager
 def without_tf32() -> Iterator[None]:
-    """By default, a GPU's float32 convolutions and recurrent layers round their inputs to ten bits (TF32)."""
-    cudnn: Any = torch.backends.cudnn
-    convolutions, recurrent = cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision
+    """Keep float32 exact. A GPU may round the inputs of convolutions and matrix products to ten bits (TF32)."""
+    backends: Any = torch.backends
+    switches = backends.cudnn.conv, backends.cudnn.rnn, backends.cuda.matmul, backends.mkldnn.matmul
+    before = [switch.fp32_precision for switch in switches]
 
-    def choose(convolutions: str, recurrent: str) -> None:
-        cudnn.allow_tf32 = convolutions == "tf32"  # torch has an older and a newer switch, which must agree
-        cudnn.conv.fp32_precision, cudnn.rnn.fp32_precision = convolutions, recurrent
+    def choose(precisions: list[str]) -> None:
+        convolutions, _, products, cpu_products = precisions
+        backends.cudnn.allow_tf32 = convolutions == "tf32"  # torch has older switches too, which must agree
+        torch.set_float32_matmul_precision(
+            "medium" if cpu_products == "bf16" else "high" if products == "tf32" else "highest"
+        )
+        for switch, precision in zip(switches, precisions):
+            switch.fp32_precision = precision
 
-    choose("ieee", "ieee")
+    choose(["ieee"] * len(switches))
     try:
         yield
     finally:
-        choose(convolutions, recurrent)
+        choose(before)

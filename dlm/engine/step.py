@@ -10,8 +10,9 @@ import torch
 from torch import Tensor
 
 from dlm import likelihoods, objectives, regularizers
-from dlm.engine import fast_cpu, nested
+from dlm.engine import nested
 from dlm.engine.batches import Batch
+from dlm.engine.fast_cpu import is_alexnet
 from dlm.engine.precision import PRECISIONS
 from dlm.likelihoods import Likelihood
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 Objective = Callable[[Tensor], Tensor]
 Regularizer = Callable[[Tensor, Tensor], Tensor]
-Reports = list[tuple[Tensor, int]]  # for each piece of a batch: its three numbers, and its size
+LARGE_BATCH = 2**20  # numbers in a batch of images: the paper scale has more, and the small scale fewer
 
 
 @dataclass(frozen=True)
@@ -51,22 +52,21 @@ class Recipe:
 
 
 class Eager:
-    """Leaves the gradient of a batch's objective in the posterior: in one go, draw by draw, or piece by piece."""
+    """Leaves the gradient of a batch's objective in the posterior, and returns the numbers that an epoch reports."""
 
     def __init__(self, step: "Step") -> None:
         self.step, self.q = step, step.q
 
-    def __call__(self, noise: Tensor, batch: Batch) -> Reports:
-        module, objective, size = self.q.module, self.step.recipe.objective, nested.length(batch[-1])
+    def __call__(self, noise: Tensor, batch: Batch) -> Tensor:
         self.q.zero_grad()
-        is_heavy = fast_cpu.is_heavy_on_activations(module, batch[0], len(self.q.mu))
-        if is_heavy and objectives.is_mean_over_draws(objective):
-            return [(self._draw_by_draw(noise, batch), size)]
-        count = fast_cpu.piece_count(module, batch[0]) if objectives.is_mean_over_examples(objective) else 1
-        if count == 1:
-            return [(self.step(noise, batch), size)]
-        pieces = zip(*(part.tensor_split(count) for part in batch))
-        return [(self.step(noise, list(piece), share=len(piece[-1]) / size), len(piece[-1])) for piece in pieces]
+        if self._is_heavy_on_activations(batch[0]) and objectives.is_mean_over_draws(self.step.recipe.objective):
+            return self._draw_by_draw(noise, batch)
+        return self.step(noise, batch)
+
+    def _is_heavy_on_activations(self, x: Any) -> bool:
+        """Whether holding one sample's activations at a time saves more than handling the weights for each costs."""
+        is_images = isinstance(x, Tensor) and x.is_cpu and x.ndim == 4
+        return is_images and x.numel() >= max(len(self.q.mu), LARGE_BATCH) and not is_alexnet(self.q.module)
 
     def _draw_by_draw(self, noise: Tensor, batch: Batch) -> Tensor:
         """The same gradient, with each draw's activations freed before the next draw makes its own."""
@@ -104,7 +104,7 @@ class Compiled(Eager):
         self.shapes: list[torch.Size] | None = None
         self.failed = False
 
-    def __call__(self, noise: Tensor, batch: Batch) -> Reports:
+    def __call__(self, noise: Tensor, batch: Batch) -> Tensor:
         shapes = [leaf.shape for leaf in nested.leaves(batch) if isinstance(leaf, Tensor)]
         if self.failed or shapes != self.shapes:
             self.shapes = self.shapes or shapes
@@ -115,15 +115,20 @@ class Compiled(Eager):
             torch.compiler.cudagraph_mark_step_begin()
             self.q.zero_grad()
             with torch._functorch.config.patch(settings):
-                return [(self.step(noise, batch, network=self._outputs), nested.length(batch[-1]))]
+                return self.step(noise, batch, network=self._outputs)
+        except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
+            cause = _first_line(error)
         except RuntimeError as error:
-            cause = f"{type(error).__name__}: {error}".splitlines()[0]
-            if not isinstance(error, torch._dynamo.exc.TorchDynamoException):
-                raise RuntimeError(f"the compiled step failed ({cause}): use --no-compile, or compile=False") from error
+            cause = _first_line(error)
+            raise RuntimeError(f"the compiled step failed ({cause}): use --no-compile, or compile=False") from error
         self.failed = True
-        reports = super().__call__(noise, batch)  # an error that is not the compiler's comes again here
+        report = super().__call__(noise, batch)  # an error that is not the compiler's comes again here
         warnings.warn(f"running eagerly: the model does not compile ({cause})", stacklevel=2)
-        return reports
+        return report
 
     def _outputs(self, noise: Tensor, /, *inputs: Any, **options: Any) -> Any:
         return nested.stack([self.output_at(theta, *inputs, **options) for theta in self.q.draws(noise)])
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {error}".splitlines()[0]

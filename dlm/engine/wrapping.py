@@ -12,7 +12,7 @@ from torch.nn.modules.batchnorm import _BatchNorm, _NormBase
 from torch.nn.utils.parametrizations import _SpectralNorm
 from torch.nn.utils.spectral_norm import SpectralNorm
 
-from dlm.engine import copying, nested
+from dlm.engine import copying, fast_cpu, nested
 from dlm.engine.batchnorm import Norms
 from dlm.engine.randomness import global_stream
 
@@ -86,6 +86,8 @@ class Wrapped:
                 "use MeanField.from_pretrained",
                 stacklevel=3,
             )
+        if isinstance(self.module, nn.Sequential) and type(self.module[-1]) is nn.Linear:
+            self.module[-1].register_forward_hook(_without_autocast, prepend=True)
         self.fix_modes()
         self.note_types()
 
@@ -107,8 +109,10 @@ class Wrapped:
         frozen = {name: value for name, value in state.items() if torch.is_tensor(value) and not value.requires_grad}
         return {name: value.float() if value.is_floating_point() else value for name, value in frozen.items()}
 
-    def call(self, weights: dict[str, Tensor], inputs: tuple[Any, ...], options: dict[str, Any]) -> Any:
-        """The module's outputs under ``weights``."""
+    def call(
+        self, weights: dict[str, Tensor], inputs: tuple[Any, ...], options: dict[str, Any], route: Any = None
+    ) -> Any:
+        """The module's outputs under ``weights``. A faster ``route`` with the same layers may stand in for it."""
         if self.half_types:
             weights = {name: weight.to(self.half_types.get(name, weight.dtype)) for name, weight in weights.items()}
         state = self._buffers(weights) | weights
@@ -117,7 +121,7 @@ class Wrapped:
             module = copying.holding(self.module, state)
             results, state = module(*inputs, **options), dict(module.named_buffers())
         else:
-            results = functional_call(self.module, state, inputs, options, tie_weights=False)
+            results = functional_call(route or self.module, state, inputs, options, tie_weights=False)
         if self.training and self.writers:
             if torch.compiler.is_compiling():
                 torch._dynamo.graph_break()  # a CUDA graph would overwrite what is kept here
@@ -134,9 +138,11 @@ class Wrapped:
         if self.unexamined and not torch.compiler.is_compiling():
             self._find_running_statistics(inputs, options)
 
+        route = None if options else fast_cpu.route(self.module, inputs)
+
         def results() -> list[Any]:
             try:
-                return [self.call(weights, inputs, options) for weights in draws()]
+                return [self.call(weights, inputs, options, route) for weights in draws()]
             except ValueError as error:
                 if "more than 1 value per channel" not in str(error):
                     raise
@@ -161,7 +167,8 @@ class Wrapped:
         for name, value in statistics.items():
             layer = self.module.get_submodule(name.rpartition(".")[0])
             like = next(iter([*layer.parameters(), *self.module.parameters()]))
-            self.statistics[name] = value.to(like.device, like.dtype if value.is_floating_point() else None, copy=True)
+            device = "cpu" if name.endswith("running_feeder") else like.device  # an index, which Python reads
+            self.statistics[name] = value.to(device, like.dtype if value.is_floating_point() else None, copy=True)
 
     def forget_norms(self) -> None:
         """BatchNorm's statistics hold only for the weights that they were gathered at."""
@@ -240,6 +247,14 @@ def padding_rows(module: nn.Module) -> dict[str, int]:
             rows.setdefault(weight, set()).add(row)
     agreed = {name: rows[weight].pop() for name, weight in module.named_parameters() if len(rows[weight]) == 1}
     return {name: row for name, row in agreed.items() if row is not None}
+
+
+def _without_autocast(layer: Any, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
+    """Compute the logits again in the weights' own type. DLM's are large, and bfloat16 rounds 40 to steps of 0.25."""
+    if outputs.dtype == layer.weight.dtype:
+        return outputs
+    with torch.autocast(outputs.device.type, enabled=False):
+        return nn.functional.linear(inputs[0].to(layer.weight.dtype), layer.weight, layer.bias)
 
 
 def _layers(module: nn.Module) -> Iterator[tuple[nn.Module, bool]]:

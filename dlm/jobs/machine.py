@@ -50,14 +50,11 @@ class Machine:
             say(f"torch cannot use {gpu} ({fault}), so the work runs on {', '.join(usable)}.")
         return usable
 
-    def resolved(self) -> "Machine":
-        """One device and a precision: bfloat16 by default on a GPU that has it."""
-        import torch
-
+    def resolved(self, scale: str) -> "Machine":
+        """One device and a precision. The default is bfloat16 at the paper scale, if the hardware has it."""
         device, precision = self.devices()[0], self.precision
         if precision == "auto":
-            has_bfloat16 = device != "cpu" and torch.cuda.get_device_capability(device)[0] >= 8
-            precision = "bfloat16" if has_bfloat16 else "float32"
+            precision = "bfloat16" if scale == "paper" and has_bfloat16(device) else "float32"
         return replace(self, device=device, precision=precision)
 
     def describe(self) -> Provenance:
@@ -74,6 +71,15 @@ class Machine:
             precision=self.precision,
             threads=self.threads,
         )
+
+
+def has_bfloat16(device: str) -> bool:
+    """Whether the device has instructions for it. Without them, bfloat16 is slower than float32."""
+    import torch
+
+    if device == "cpu":
+        return torch.cpu._is_avx512_bf16_supported()
+    return torch.cuda.get_device_capability(device)[0] >= 8
 
 
 def _try_gpu(gpu: str) -> str | None:

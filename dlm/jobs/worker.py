@@ -24,7 +24,7 @@ def work(job: Job, store: Store, machine: Machine, deadline: float = math.inf) -
         with FileLock(locks / job.key, timeout=wait):
             record = store.find(job)
             if not record or (isinstance(record, RunRecord) and not store.posterior(job)):
-                _make(job, store, machine.resolved(), deadline)
+                _make(job, store, machine.resolved(job.run.scale), deadline)
     except Timeout:  # another command has it, and our time is up
         return
 

@@ -14,7 +14,7 @@ from benchmarks import gpu
 from dlm import training
 from dlm.engine import randomness
 from dlm.engine.batches import Batches
-from dlm.engine.precision import PRECISIONS
+from dlm.engine.precision import PRECISIONS, without_tf32
 from dlm.engine.step import Compiled, Eager, Recipe
 from dlm.jobs.prepared_run import CropAndFlip
 from tests.test_posterior import Recurrent
@@ -75,6 +75,19 @@ def test_a_model_that_does_not_compile_runs_eagerly(failing, compiler):
         history = dlm.fit(dlm.MeanField(module), data, epochs=3, compile=True)
     assert history == dlm.fit(dlm.MeanField(module), data, epochs=3)
     assert bool(compiler.graphs) == (failing == "backward")
+
+
+def test_a_module_that_counts_its_calls_runs_eagerly(compiler):
+    class Counting(nn.Linear):
+        calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return super().forward(x) / self.calls
+
+    with pytest.warns(UserWarning, match="running eagerly.*Recompile"):
+        history = dlm.fit(dlm.MeanField(Counting(4, 3)), (torch.randn(6, 4), torch.randint(3, (6,))), compile=True)
+    assert len(history) == 20
 
 
 def test_a_failure_after_compiling_stops_and_names_the_way_out(compiler):
@@ -139,6 +152,21 @@ def test_float32_does_not_mean_tf32_and_the_users_setting_returns(before, reques
     dlm.evaluate(q, data, samples=1)
     dlm.predict(q, data[0], samples=1)
     assert seen == 4 * [(False, "ieee")] and cudnn.conv.fp32_precision == before
+
+
+@pytest.mark.parametrize("before", ["highest", "high", "medium"])
+def test_matrix_products_are_exact_too_and_the_users_setting_returns(before, request):
+    request.addfinalizer(lambda: torch.set_float32_matmul_precision("highest"))
+    torch.set_float32_matmul_precision(before)
+    with without_tf32():
+        assert not torch.backends.cuda.matmul.allow_tf32 and torch.get_float32_matmul_precision() == "highest"
+    assert torch.get_float32_matmul_precision() == before
+
+
+def test_predicting_with_batchnorm_reads_nothing_back():
+    q = dlm.MeanField(nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4), nn.Linear(4, 2)))
+    dlm.fit(q, (torch.randn(8, 3), torch.randint(2, (8,))), epochs=1)
+    assert q.to("meta").eval()(torch.empty(5, 3, device="meta"), samples=2).shape == (2, 5, 2)
 
 
 @pytest.mark.parametrize("likelihood", ["categorical", "bernoulli", "gaussian"])
