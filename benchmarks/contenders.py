@@ -1,7 +1,7 @@
 """One epoch of mean-field training in each library, on the same network, batches and M.
 
 Each peer follows its own documentation. All get channels-last images. The peers that swap layers leave
-BatchNorm's weights as point estimates, and IVON can train the elbo objective only, so all train that.
+BatchNorm's weights as point estimates, and IVON can train the elbo objective only, so all peers train that.
 """
 
 from collections.abc import Callable
@@ -19,8 +19,8 @@ Epoch = Callable[[Tensor, Tensor, int], object]  # images, labels, batch size
 EXAMPLES = 50_000  # N, which only scales the KL term
 
 
-def ours(network: nn.Module, samples: int, objective: str = "elbo") -> Epoch:
-    fit = partial(dlm.fit, dlm.MeanField(network), objective=objective, epochs=1, samples=samples, lr=0.001)
+def ours(network: nn.Module, samples: int, **options: Any) -> Epoch:
+    fit = partial(dlm.fit, dlm.MeanField(network), epochs=1, samples=samples, lr=0.001, **options)
     # This is one epoch of many, so it goes without the pass that gathers BatchNorm's statistics at the end of a fit.
     return lambda x, y, batch: fit((x, y), batch_size=batch, batch_statistics=True)
 
@@ -121,6 +121,11 @@ def ivon(network: nn.Module, samples: int) -> Epoch:
     return partial(_epoch, step)
 
 
+def under_autocast(build: Callable[[nn.Module, int], Epoch], network: nn.Module, samples: int) -> Epoch:
+    """A peer in bfloat16. Autocast must not keep its casts, since a peer changes its weights within the epoch."""
+    return torch.autocast("cpu", torch.bfloat16, cache_enabled=False)(build(network, samples))
+
+
 def _epoch(step: Callable[[Tensor, Tensor], None], x: Tensor, y: Tensor, batch: int) -> None:
     for rows in torch.randperm(len(x)).split(batch):
         step(x[rows].contiguous(memory_format=torch.channels_last), y[rows])
@@ -137,4 +142,8 @@ PEERS = {
     "torch-uncertainty": torch_uncertainty,
     "posteriors": posteriors,
     "IVON": ivon,
+}
+IN_BFLOAT16: dict[str, Callable[[nn.Module, int], Epoch]] = {
+    "dlm objective, bfloat16": partial(ours, objective="dlm", precision="bfloat16"),
+    **{f"{name}, autocast": partial(under_autocast, build) for name, build in PEERS.items()},
 }

@@ -5,6 +5,7 @@ stores both precisions' test losses in book/results/speed.json. It needs the cop
 """
 
 from dataclasses import asdict
+from typing import Any
 
 import torch
 
@@ -22,7 +23,7 @@ EPOCHS = (5, 10)
 TOLERANCE = 0.02  # nats
 
 
-def replay(objective: str) -> list[dict[str, float | str]]:
+def replay(objective: str) -> list[dict[str, Any]]:
     run = Run("stl10", scale="paper", objective=objective)
     record, prepared = Store(PUBLISHED, published=None).find(run), PreparedRun(run, precision="bfloat16")
     if not record or record.data.fingerprint != prepared.subset.describe().fingerprint:
@@ -42,5 +43,5 @@ if __name__ == "__main__":
     torch.set_num_threads(1)
     result = replay("dlm") + replay("elbo")
     speed.save("replay", {"result": result, "made": asdict(Machine("cpu", "bfloat16").describe())})
-    if any(abs(float(row["float32"]) - float(row["bfloat16"])) > TOLERANCE for row in result):
+    if any(abs(row["float32"] - row["bfloat16"]) > TOLERANCE for row in result):
         raise SystemExit(f"A test loss differs from its record by more than {TOLERANCE} nats.")

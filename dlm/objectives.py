@@ -63,6 +63,11 @@ def _check(log_lik: Tensor) -> None:
 BY_NAME: dict[str, Callable[..., Tensor]] = {"elbo": elbo_loss, "dlm": dlm_loss, "power": power_loss}
 
 
+def is_mean_over_examples(loss: Callable[..., Tensor]) -> bool:
+    """Whether ``loss``, which may be a ``partial``, is known to be one, so that batches may be joined."""
+    return getattr(loss, "func", loss) in BY_NAME.values()
+
+
 def is_mean_over_draws(loss: Callable[..., Tensor]) -> bool:
     """Only the elbo loss is. The others weigh each draw by how the rest predict."""
     return getattr(loss, "func", loss) is elbo_loss and not getattr(loss, "keywords", {}).get("smooth_after")

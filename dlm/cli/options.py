@@ -146,7 +146,11 @@ def _add_launching(command: Parser, *, choose_arithmetic: bool = True) -> None:
     if not choose_arithmetic:
         command.set_defaults(precision="float32", no_compile=True)
         return
-    add("--precision", default="auto", help="float32 or bfloat16; default: auto, bfloat16 on a GPU that has it")
+    add(
+        "--precision",
+        default="auto",
+        help="float32 or bfloat16; default: auto, bfloat16 at the paper scale if the hardware has it",
+    )
     add("--no-compile", action="store_true", help="on a GPU, run everything eagerly")
 
 

@@ -32,7 +32,7 @@ PATIENCE = 20  # rounds
 PRIOR_VARIANCE = 0.1
 
 
-def make(trial: Trial, store: Store, machine: Machine) -> Outcome:
+def make(trial: Trial, store: Store, machine: Machine, deadline: float) -> Outcome:
     examples = loading.examples(trial.run.dataset, trial.choices)
     if examples.fingerprint != store.fingerprints[trial.run.group] or replace(trial).key != trial.key:
         raise RunError("its data or code changed after the command began: run the command again")

@@ -2,16 +2,12 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from dlm.datasets.identity import Choices, dataset_id
-from dlm.jobs.job import Outcome, make_key
+from dlm.jobs.keys import make_key
 from dlm.jobs.run import Run
 from dlm.jobs.source_files import source_id
-
-if TYPE_CHECKING:
-    from dlm.jobs.machine import Machine
-    from dlm.jobs.store import Store
 
 RECIPE = 2  # in every key. Raise it when a trial's splits, preprocessing, training or scores change.
 LINEAR, PLAIN, BOOSTING = BASELINES = ("linear", "plain network", "gradient boosting")
@@ -46,6 +42,8 @@ class Trial:
 
     kind: ClassVar[str] = "trial"
     inputs: ClassVar[tuple[Run, ...]] = ()
+    maker: ClassVar[str] = "dlm.comparison.fitting"
+    uses_gpu: ClassVar[bool] = True
 
     @property
     def is_final(self) -> bool:
@@ -83,8 +81,3 @@ class Trial:
         run = {name: getattr(self.run, name) for name in ("dataset", "network", "scale")} | asdict(self.choices)
         own = {"kind": self.kind, "fits": [fit.name for fit in self.fits], "folds": self.folds, "steps": self.max_steps}
         return own | (run if self.is_final else {"runs": [run]})
-
-    def make(self, store: "Store", machine: "Machine", deadline: float) -> Outcome:
-        from dlm.comparison import fitting
-
-        return fitting.make(self, store, machine)

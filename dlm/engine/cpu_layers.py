@@ -1,7 +1,7 @@
 """Operations that are built from the kernels that are fastest on a CPU.
 
-The two layers take feature maps that are indexed (height, width, batch, channels). With that layout in memory, a shift by
-whole rows is a contiguous slice, which a matrix product can read without a copy.
+The two layers take feature maps that are indexed (height, width, batch, channels). With that layout in memory,
+a shift by whole rows is a contiguous slice, which a matrix product can read without a copy.
 """
 
 from collections.abc import Sequence

@@ -86,7 +86,7 @@ class ByMatrixProducts(ByConvolutions):
         first, second, *others = [
             (layer.weight.to(dtype).permute(2, 3, 1, 0).contiguous(), layer.bias.to(dtype))
             for layer in layers
-            if isinstance(layer, nn.Conv2d)
+            if hasattr(layer, "weight")
         ]
         with_bias = torch.cat([first[0].flatten(0, 2), first[1][None]])
         found = []

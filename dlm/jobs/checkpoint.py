@@ -7,6 +7,7 @@ import torch
 
 from dlm.datasets.loading import Description
 from dlm.engine import weights
+from dlm.jobs.arithmetic import Arithmetic
 from dlm.jobs.run import Run
 from dlm.jobs.store import Store
 from dlm.posterior import MeanField
@@ -24,18 +25,19 @@ class Log:
 
 @dataclass(frozen=True, kw_only=True)
 class Checkpoint:
-    """The checkpoint of ``run``. It holds only for this data, and for the parent whose digest is in ``inputs``."""
+    """The checkpoint of ``run``. It holds only for this data and arithmetic, and for the parent in ``inputs``."""
 
     run: Run
     store: Store
     data: Description
-    inputs: list[str]
+    inputs: list[str]  # the digest of the parent's weights
+    arithmetic: Arithmetic
 
     def save(self, q: MeanField, optimizer: torch.optim.Adam, log: Log) -> None:
         tensors = q.state_dict()
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"adam.{index}.{name}": value for name, value in state.items()}
-        basis = {"data": asdict(self.data), "inputs": self.inputs}
+        basis = {"data": asdict(self.data), "inputs": self.inputs, "arithmetic": self.arithmetic}
         weights.write(self.store.path(self.run, "checkpoint"), tensors, basis=basis, log=vars(log))
 
     def resume(self, q: MeanField, optimizer: torch.optim.Adam) -> Log | None:
@@ -49,7 +51,8 @@ class Checkpoint:
         except (ValueError, KeyError) as error:
             cause = error if isinstance(error, ValueError) else f"{path} is not a checkpoint"
             raise InputError(f"{cause}; delete it to start this run again") from None
-        if basis["data"]["fingerprint"] != self.data.fingerprint or basis["inputs"] != self.inputs:
+        stored = basis["data"]["fingerprint"], basis["inputs"], tuple(basis.get("arithmetic", self.arithmetic))
+        if stored != (self.data.fingerprint, self.inputs, self.arithmetic):
             self.store.set_aside(self.run, "checkpoint")
             return None
         q.load_state_dict({name: tensors.pop(name) for name in list(tensors) if not name.startswith("adam.")})

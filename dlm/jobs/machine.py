@@ -11,7 +11,10 @@ from importlib.metadata import version
 from pathlib import Path
 
 import dlm
+from dlm.jobs.arithmetic import Arithmetic
+from dlm.jobs.job import Job
 from dlm.jobs.record import Provenance
+from dlm.jobs.store import Store
 from dlm.support.checks import one_of, whole
 from dlm.support.errors import InputError, say
 from dlm.support.paths import CHECKOUT
@@ -32,6 +35,24 @@ class Machine:
         one_of("precision", self.precision, ("auto", "float32", "bfloat16"))
         whole("threads", self.threads, 1, 1024)
 
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic.of(self.device, self.precision)
+
+    def offer(self, *, has_gpu: bool) -> list[Arithmetic]:
+        """The kinds of arithmetic that this choice allows, with the default first."""
+        devices = ["cuda", "cpu"] if has_gpu else ["cpu"]
+        return [Arithmetic(each, self.precision) for each in devices if self.arithmetic.device in ("auto", each)]
+
+    def for_job(self, job: Job, store: Store) -> "Machine":
+        """The same, but with the kind of device and the precision that the job's partners have."""
+        device, precision = store.arithmetic_for(job) if job.uses_gpu else ("cpu", "float32")
+        return replace(
+            self,
+            device="cpu" if device == "cpu" else self.device,
+            precision=self.precision if precision == "auto" else precision,
+        )
+
     def devices(self) -> list[str]:
         """The devices of this computer that the choice covers and torch can use. This starts CUDA."""
         if self.device == "cpu":
@@ -46,7 +67,7 @@ class Machine:
         usable = [gpu for gpu in chosen if gpu not in faults] or ["cpu"]
         for gpu, fault in faults.items():
             if usable == ["cpu"] and self.device != "auto":
-                raise InputError(f"torch cannot use {gpu} ({fault}): mend that, or choose the device cpu")
+                raise InputError(f"torch cannot use {gpu} ({fault}): fix that, or choose the device cpu")
             say(f"torch cannot use {gpu} ({fault}), so the work runs on {', '.join(usable)}.")
         return usable
 

@@ -1,9 +1,10 @@
 """Measurements on trained posteriors.
 
-``Measurement(kind, inputs)`` calls the function named ``kind`` here, with the first input prepared and a posterior for
-each input. What it returns becomes the ``values`` of a record. A new measurement needs that function and nothing else.
+``Measurement(kind, inputs)`` calls ``KINDS[kind]``, with the first input prepared and a posterior for each input.
+What that function returns becomes the ``values`` of a record.
 """
 
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import asdict
 from itertools import islice
@@ -35,13 +36,13 @@ HARDEST_PERCENT = (0, 1, 2, 5, 10, 20, 30, 50, 70, 90)
 GRADIENT_DRAWS = 40
 
 
-def make(job: Measurement, store: Store, machine: Machine) -> Outcome:
+def make(job: Measurement, store: Store, machine: Machine, deadline: float) -> Outcome:
     prepared = PreparedRun(job.run, torch.device(machine.device), machine.precision)
     data = prepared.subset.describe()
     store.check_unchanged(job.run, data)
     posteriors = [prepared.trained(run, store) for run in job.inputs]
     inputs = [weights.digest(q.state_dict()) for q in posteriors]
-    return Outcome(data=data, inputs=inputs, values=globals()[job.kind](prepared, *posteriors))
+    return Outcome(data=data, inputs=inputs, values=KINDS[job.kind](prepared, *posteriors))
 
 
 def path(prepared: PreparedRun, start: MeanField, end: MeanField) -> Values:
@@ -219,3 +220,19 @@ def _outputs(prepared: PreparedRun, q: MeanField, batches: Batches, draws: int =
 
 def _nll(prepared: PreparedRun, q: MeanField, batches: Batches) -> float:
     return prepared.score(_outputs(prepared, q, batches))["nll"]
+
+
+KINDS: dict[str, Callable[..., Values]] = {
+    "path": path,
+    "rho_path": rho_path,
+    "samples": samples,
+    "train_samples": train_samples,
+    "official": official,
+    "pooled": pooled,
+    "validation": validation,
+    "gap": gap,
+    "calibrated": calibrated,
+    "foreign": foreign,
+    "swap": swap,
+    "gradients": gradients,
+}

@@ -7,6 +7,7 @@ from types import GenericAlias
 from typing import Any
 
 from dlm.datasets.loading import Description
+from dlm.jobs.arithmetic import Arithmetic
 from dlm.jobs.scales import LAST
 from dlm.support.errors import InputError
 
@@ -27,6 +28,10 @@ class Provenance:
     device: str
     precision: str
     threads: int
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        return Arithmetic.of(self.device, self.precision)
 
 
 @dataclass(frozen=True, kw_only=True)

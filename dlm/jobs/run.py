@@ -13,7 +13,7 @@ from dlm import objectives, regularizers
 from dlm.datasets import identity
 from dlm.datasets.catalog import NAMED
 from dlm.jobs import user_code
-from dlm.jobs.job import Outcome, make_key
+from dlm.jobs.keys import make_key
 from dlm.jobs.scales import SCALES, Scale
 from dlm.jobs.source_files import source_id
 from dlm.support.checks import number, one_of, whole
@@ -21,8 +21,6 @@ from dlm.support.errors import InputError
 
 if TYPE_CHECKING:
     from dlm.datasets.loading import Subset
-    from dlm.jobs.machine import Machine
-    from dlm.jobs.store import Store
 
 NETWORKS = ("alexnet", "preresnet20", "mlp")
 SCHEDULES = ("constant", "anneal")
@@ -79,6 +77,8 @@ class Run:
     flip: bool = setting(False, "mirror half of your own images in training", lambda _, value: bool(value))
 
     kind: ClassVar[str] = "run"
+    maker: ClassVar[str] = "dlm.jobs.trainer"
+    uses_gpu: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         values = vars(self)  # a frozen instance can be written only this way
@@ -199,6 +199,11 @@ class Run:
         data = identity.dataset_id(self.dataset, self.target, self.task)
         return f"{data}_{self.train_size}-{self.scale}" if self.train_size else f"{data}-{self.scale}"
 
+    @property
+    def pairing(self) -> tuple[str, str, int]:
+        """What the runs have in common that share their start, batches and noise."""
+        return self.group, self.network, self.seed
+
     def subset(self) -> "Subset":
         """Read the rows that it trains and is tested on."""
         from dlm.datasets import loading
@@ -220,11 +225,6 @@ class Run:
         label = self.objective if self.objective in objectives.BY_NAME else "own"
         return make_key(self, "plain" if self.plain else label, changed)
 
-    def make(self, store: "Store", machine: "Machine", deadline: float) -> Outcome | None:
-        from dlm.jobs import trainer
-
-        return trainer.make(self, store, machine, deadline)
-
     def describe(self) -> dict[str, Any]:
         own = {f.name: getattr(self, f.name) for f in fields(self)}
         return own | {"start_std": self.start_deviation, "parent": self.parent.describe() if self.parent else None}
@@ -242,6 +242,9 @@ class Measurement:
     kind: str
     inputs: tuple[Run, ...]
 
+    maker: ClassVar[str] = "dlm.jobs.measurements"
+    uses_gpu: ClassVar[bool] = True
+
     @property
     def run(self) -> Run:
         """The run that sets its data, network and seed."""
@@ -253,8 +256,3 @@ class Measurement:
 
     def describe(self) -> dict[str, Any]:
         return {"kind": self.kind, "runs": [run.describe() for run in self.inputs]}
-
-    def make(self, store: "Store", machine: "Machine", deadline: float) -> Outcome:
-        from dlm.jobs import measurements
-
-        return measurements.make(self, store, machine)

@@ -1,4 +1,4 @@
-"""The scales of the protocol. They are fixed: a change here needs a new ``job.PROTOCOL``."""
+"""The scales of the protocol. They are fixed: a change here needs a new ``keys.PROTOCOL``."""
 
 from dataclasses import dataclass
 

@@ -3,16 +3,17 @@
 import hashlib
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import overload
+from typing import Any, overload
 
 from safetensors import SafetensorError, safe_open
 
 from dlm.datasets.loading import Description
 from dlm.engine import atomic
+from dlm.jobs.arithmetic import Arithmetic
 from dlm.jobs.job import Job
 from dlm.jobs.record import Record, RunRecord, dumps, read
 from dlm.jobs.run import Run
@@ -28,7 +29,8 @@ class Store:
     published: Path | None = PUBLISHED
     # The data in use, for each group whose data has been read. Launching sets this; no look-up does.
     fingerprints: dict[str, str] = field(default_factory=dict)
-    said: set[str] = field(default_factory=set, repr=False, compare=False)  # the notes on data that the user has had
+    arithmetic: dict[tuple[str, str, int], Arithmetic] = field(default_factory=dict)  # likewise, by Run.pairing
+    said: set[str] = field(default_factory=set, repr=False, compare=False)  # the notes that the user has had
     _newest: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)  # a cache
 
     @property
@@ -49,13 +51,26 @@ class Store:
     @overload
     def find(self, job: Job) -> Record | None: ...
     def find(self, job: Job) -> Record | None:
-        """The job's record, if it was made on the data in use and from the weights now stored."""
+        """The job's record, if it was made with the data and the arithmetic in use, from the weights now stored."""
         for _, record in self.stored(job.key):
-            if record.data.fingerprint == self.fingerprint(job.run):
+            is_paired = self.arithmetic_for(job).allows(record.made.arithmetic)
+            if is_paired and record.data.fingerprint == self.fingerprint(job.run):
                 inputs = [self.find(run) for run in job.inputs]
                 if record.inputs == [found.weights if found else None for found in inputs]:
                     return record
         return None
+
+    def arithmetic_for(self, job: Job) -> Arithmetic:
+        return self.arithmetic.get(job.run.pairing, Arithmetic()) if job.uses_gpu else Arithmetic()
+
+    def checkpoint_notes(self, job: Job) -> dict[str, Any] | None:
+        """The ``basis`` and ``log`` of the job's checkpoint. A damaged one counts as none, and the worker names it."""
+        try:
+            with safe_open(self.path(job, "checkpoint"), "np") as file:
+                notes = json.loads(file.metadata()["dlm"])
+            return {"basis": notes["basis"], "log": notes["log"]}
+        except (OSError, SafetensorError, LookupError, TypeError, ValueError):
+            return None
 
     def fingerprint(self, run: Run) -> str | None:
         """The data that comparisons use: unless the data itself has been read, the newest record's."""
@@ -67,6 +82,12 @@ class Store:
                     self._newest[run.group] = max(records, key=lambda record: record.made.at).data.fingerprint
                     break
         return self._newest.get(run.group)
+
+    def say_once(self, notes: Iterable[str]) -> None:
+        for note in notes:
+            if note not in self.said:
+                self.said.add(note)
+                say(note)
 
     def check_unchanged(self, run: Run, data: Description) -> None:
         """For a worker that has read ``data``: its result must belong under the key that the command made."""

@@ -37,7 +37,7 @@ def make(run: Run, store: Store, machine: Machine, deadline: float) -> Outcome |
     store.check_unchanged(run, data)
     q = prepared.trained(run.parent, store) if run.parent else prepared.posterior(run)
     inputs = [weights.digest(q.state_dict())] if run.parent else []
-    checkpoint = Checkpoint(run=run, store=store, data=data, inputs=inputs)
+    checkpoint = Checkpoint(run=run, store=store, data=data, inputs=inputs, arithmetic=machine.arithmetic)
     optimizer = training.adam(q, run.lr or run.settings.lr)
     log = checkpoint.resume(q, optimizer)
     if log is None:

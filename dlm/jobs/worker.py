@@ -2,6 +2,7 @@
 
 import math
 import time
+from importlib import import_module
 from typing import Any
 
 import torch
@@ -38,9 +39,9 @@ def _make(job: Job, store: Store, machine: Machine, deadline: float) -> None:
     for leftover in store.folder.glob(f"{job.key}.*.partial"):  # from a worker killed as it wrote
         leftover.unlink()
     with without_tf32():
-        outcome = job.make(store, machine, deadline)
+        outcome = import_module(job.maker).make(job, store, machine, deadline)
     if outcome:
-        _write(job, outcome, store, outcome.machine or machine, time.time() - began)
+        _write(job, outcome, store, machine, time.time() - began)
 
 
 def _write(job: Job, outcome: Outcome, store: Store, machine: Machine, seconds: float) -> None:

@@ -11,38 +11,33 @@ from dlm.jobs.record import MeasurementRecord, Record, RunRecord
 from dlm.paper import labels
 from dlm.paper.labels import DEFAULTS
 
-NAMES = list(DEFAULTS)
-# Fields after "parent" get a column only when a record uses them, so that adding one changes no other export.
-ALWAYS, WHEN_USED = NAMES[: NAMES.index("parent")], NAMES[NAMES.index("parent") + 1 :]
 ORIGIN, PLACE = ["weights", "inputs", "fingerprint"], ["epoch", "alpha", "index"]
-HEADER = ["key", "kind", "variant", "parent", *ALWAYS, *ORIGIN, *PLACE, "measure", "value", "text"]
+FIRST = ["key", "kind", "variant", "parent"]
+SETTINGS = [name for name in DEFAULTS if name not in FIRST]
+HEADER = [*FIRST, *SETTINGS, "device", "precision", *ORIGIN, *PLACE, "measure", "value", "text"]
 
 
 def is_export(path: Path) -> bool:
     """Whether the file is empty, or an earlier export to which no column was added."""
     with path.open("rb") as file:
         names = file.readline(10**4).decode("utf-8-sig", "replace").strip().replace('"', "").split(",")
-    return not path.stat().st_size or (names[:2] == HEADER[:2] and set(names) <= {*HEADER, *WHEN_USED})
+    return not path.stat().st_size or (names[:2] == HEADER[:2] and set(names) <= set(HEADER))
 
 
 def write(records: Sequence[Record], file: TextIO) -> None:
-    used = [name for name in WHEN_USED if any(_settings(record)[name] != DEFAULTS[name] for record in records)]
     rows = [row for record in records for row in _rows(record)]
-    table = pd.DataFrame(rows, columns=[*HEADER, *used], dtype=object)  # as objects, whole numbers stay whole
+    table = pd.DataFrame(rows, columns=HEADER, dtype=object)  # as objects, whole numbers stay whole
     table.to_csv(file, index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
 
 
-def _settings(record: Record) -> dict[str, Any]:
-    """A record that is older than a field has that field's default."""
-    return DEFAULTS | record.settings
-
-
 def _rows(record: Record) -> list[dict[str, Any]]:
-    common = _settings(record) | {
+    common = DEFAULTS | record.settings  # a record that is older than a setting has that setting's default
+    common |= {
         "key": record.key,
         "kind": record.kind,
         "variant": labels.of_record(record),
         "parent": labels.of_run(parent) if record.kind == "run" and (parent := record.settings["parent"]) else "",
+        **record.made.arithmetic._asdict(),
         "inputs": " ".join(map(str, record.inputs)),
         "fingerprint": record.data.fingerprint,
     }

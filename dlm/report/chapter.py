@@ -28,7 +28,10 @@ from dlm.report.findings import Page
 from dlm.support.checks import seconds, seed_list, whole
 from dlm.support.intervals import MIN_SEEDS, name_seeds
 
-PARAMETERS = ("dataset", "network", "scale", "seeds", "retrain", "target", "task", "epochs", "workers", "budget")
+PARAMETERS = (
+    *("dataset", "network", "scale", "seeds", "target", "task", "epochs"),
+    *("retrain", "workers", "budget", "device"),
+)
 SCALES_OF_EVIDENCE = ("paper", "matched", "small")  # the nearest to the paper's first
 
 
@@ -57,6 +60,7 @@ class Chapter(Page):
         self.seeds, self._chosen_scale = seed_list(given["seeds"]), given["scale"]
         self.retrain = parameters.flag("retrain", given["retrain"] or False)
         self.store = scheduler.fresh_store() if self.retrain else Store()
+        self._machine = Machine(str(given["device"] or "auto").strip().lower())
         self._workers = None if given["workers"] is None else whole("workers", given["workers"], 1, 10_000)
         self._budget = math.inf if given["budget"] is None else seconds("budget", given["budget"])
 
@@ -71,7 +75,7 @@ class Chapter(Page):
             self.base = self.base.but(scale=self._nearest_scale())
         seeds = self.seeds or self.results.seeds(*variants) or self.study.seeds(self.base)[:1]
         jobs = [variant.job(self.base.but(seed=seed)) for seed in seeds for variant in variants]
-        scheduler.ensure(jobs, self.store, lambda: Workers(Machine(), self._workers), self._budget)
+        scheduler.ensure(jobs, self.store, lambda: Workers(self._machine, self._workers), self._budget)
         return self.results
 
     def _nearest_scale(self) -> str:

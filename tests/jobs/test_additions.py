@@ -11,14 +11,14 @@ CPU, RUN = Machine("cpu"), Run(scale="smoke")
 
 
 def test_a_new_measurement_is_one_function(store, monkeypatch):
-    monkeypatch.setattr(measurements, "size", lambda prepared, q: {"weights": len(q.mu)}, raising=False)
+    monkeypatch.setitem(measurements.KINDS, "size", lambda prepared, q: {"weights": len(q.mu)})
     for job in RUN, (size := Measurement("size", (RUN,))):
         work(job, store, CPU)
     assert store.find(size).values == {"weights": store.find(RUN).parameters}
 
 
 def test_no_measurement_runs_in_tf32(store, monkeypatch):
-    monkeypatch.setattr(measurements, "tf32", lambda *_: {"on": torch.backends.cudnn.allow_tf32}, raising=False)
+    monkeypatch.setitem(measurements.KINDS, "tf32", lambda *_: {"on": torch.backends.cudnn.allow_tf32})
     for job in RUN, (tf32 := Measurement("tf32", (RUN,))):
         work(job, store, CPU)
     assert torch.backends.cudnn.allow_tf32 and store.find(tf32).values == {"on": False}

@@ -24,6 +24,7 @@ def gpus(monkeypatch):
 
         monkeypatch.setattr(torch.cuda, "device_count", lambda: len(working))
         monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 0))
+        monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
         monkeypatch.setattr(torch, "ones", ones)
 
     return install
@@ -48,7 +49,7 @@ def test_the_choice_covers_its_gpus_or_else_the_cpu(working, choice, devices, gp
 )
 def test_a_gpu_that_torch_counts_but_cannot_use_is_passed_over_with_the_reason(working, resolved, gpus, capsys):
     gpus(*working)
-    assert Machine().resolved() == resolved
+    assert Machine().resolved("paper") == resolved
     (note,) = capsys.readouterr().err.splitlines()
     assert "cuda:0" in note and TOO_OLD in note
 
@@ -58,6 +59,16 @@ def test_a_gpu_that_was_asked_for_never_gives_way_to_the_cpu(working, cause, gpu
     gpus(*working)
     with pytest.raises(InputError, match=cause):
         Machine("cuda").devices()
+
+
+@pytest.mark.parametrize("has_it", [False, True])
+def test_only_the_paper_scale_takes_bfloat16_and_only_from_hardware_that_has_it(has_it, gpus, monkeypatch):
+    gpus(True)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: has_it)
+    assert Machine("cpu").resolved("paper").precision == ("bfloat16" if has_it else "float32")
+    assert {
+        Machine(device).resolved(scale).precision for device in ("cpu", "cuda") for scale in ("small", "matched")
+    } == {"float32"}
 
 
 def test_only_a_gpu_compiles_and_only_if_allowed():

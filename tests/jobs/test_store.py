@@ -69,9 +69,8 @@ def test_a_damaged_posterior_is_never_offered_as_good(damage, store, dlm_command
     assert (status, out) == (2, "") and path.name in errors
 
 
-def test_a_later_field_gets_a_column_only_when_a_record_uses_it(store):
+def test_the_export_has_every_setting_and_the_arithmetic(store):
     work(RUN, store, CPU)
-    assert "train_size" not in exported(store)[0]
-    work(RUN.but(train_size=50), store, CPU)
-    rows = exported(store)
-    assert {row["train_size"] for row in rows} == {"", "50"} and "steps" not in rows[0]
+    work(RUN.but(train_size=50), store, Machine("cpu", "bfloat16"))
+    found = {(row["train_size"], row["steps"], row["device"], row["precision"]) for row in exported(store)}
+    assert found == {("", "", "cpu", "float32"), ("50", "", "cpu", "bfloat16")}

@@ -37,10 +37,7 @@ def _read_own(run: Run, store: Store) -> str:
     task = f"classification, {found.classes} classes" if found.classes else "regression"
     inferred = "" if run.task else " (inferred; set task to overrule it)"
     notes = [f"{found.source}: {task}{inferred}; {found.train:,} training and {found.test:,} test rows", *subset.notes]
-    for note in notes:
-        if note not in store.said:
-            say(note)
-    store.said.update(notes)
+    store.say_once(notes)
     return found.fingerprint
 
 

@@ -2,6 +2,7 @@
 
 import multiprocessing
 import os
+import pickle
 import signal
 import sys
 import threading
@@ -9,6 +10,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from multiprocessing.connection import Connection
 from types import ModuleType
 from typing import Any
@@ -25,6 +27,8 @@ MALLOC = "glibc.malloc.hugetlb=1:glibc.malloc.trim_threshold=4000000000:glibc.ma
 
 def attempt(job: Job, store: Store, machine: Machine, deadline: float) -> Problem | None:
     """Do the job in this process, and return what went wrong."""
+    if machine.device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or Adam would start CUDA, and hold some of a GPU's memory
     try:
         from dlm.jobs.worker import work
 
@@ -32,7 +36,7 @@ def attempt(job: Job, store: Store, machine: Machine, deadline: float) -> Proble
     except Problem as problem:
         return problem
     except OSError as error:
-        return InputError(f"{error.filename or store.folder}: {error.strerror or error}; mend that, or set DLM_RUNS")
+        return InputError(f"{error.filename or store.folder}: {error.strerror or error}; fix that, or set DLM_RUNS")
     except FloatingPointError as error:
         return RunError(str(error))
     except Exception as error:
@@ -45,27 +49,35 @@ def attempt(job: Job, store: Store, machine: Machine, deadline: float) -> Proble
 
 
 class Workers:
-    """One slot for each GPU, or for each ``threads`` cores, unless ``count`` says otherwise."""
+    """A worker for each GPU, and for jobs on the CPU one for each ``threads`` cores, unless ``count`` is given."""
 
     pause = 0.1
 
     def __init__(self, machine: Machine, count: int | None = None) -> None:
-        devices = _devices(machine)
-        usual = max(1, cores() // machine.threads) if devices == ["cpu"] else len(devices)
-        self.slots = count or usual
-        self._free = [replace(machine, device=devices[slot % len(devices)]) for slot in range(self.slots)]
-        self._running: dict[Job, tuple[Call, Machine]] = {}
+        self._machine, self._count = machine, count
+        self._gpus = [device for device in _devices(machine) if device != "cpu"]
+        self.offer = machine.offer(has_gpu=bool(self._gpus))
+        self._running: dict[Job, tuple[Call, str]] = {}  # each job's process and device
+
+    def has_room(self, job: Job, store: Store) -> bool:
+        busy, device = [device for _, device in self._running.values()], self._device(job, store)
+        if self._count:
+            return len(busy) < self._count
+        return len(busy) < max(1, cores() // self._machine.threads) if device == "cpu" else device not in busy
 
     def start(self, job: Job, store: Store, deadline: float) -> None:
-        machine = self._free.pop()
-        self._running[job] = Call(attempt, job, store, machine, deadline), machine
+        machine = replace(self._machine.for_job(job, store), device=self._device(job, store))
+        self._running[job] = Call(attempt, job, store, machine, deadline), machine.device
+
+    def _device(self, job: Job, store: Store) -> str:
+        """The GPU with the fewest jobs, or the CPU."""
+        if self._machine.for_job(job, store).device == "cpu":
+            return "cpu"
+        return min(self._gpus, key=[device for _, device in self._running.values()].count, default="cpu")
 
     def ended(self) -> dict[Job, Problem | None]:
-        outcomes = {job: call.result() for job, (call, _) in self._running.items() if call.has_ended()}
-        for job in outcomes:
-            _, machine = self._running.pop(job)
-            self._free.append(machine)
-        return outcomes
+        done = [job for job, (call, _) in self._running.items() if call.has_ended()]
+        return {job: self._running.pop(job)[0].result() for job in done}
 
     def stop(self) -> None:
         for call, _ in self._running.values():
@@ -88,15 +100,17 @@ class Call:
     def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
         os.environ.setdefault("GLIBC_TUNABLES", MALLOC)
         # A fork server imports torch once for all workers, and has started no threads and no CUDA.
-        context: Any = multiprocessing.get_context("spawn" if os.name == "nt" else "forkserver")
+        # Only Linux can fork safely once torch has loaded.
+        context: Any = multiprocessing.get_context("forkserver" if sys.platform == "linux" else "spawn")
         context.set_forkserver_preload(["dlm.jobs.worker", "dlm.jobs.trainer", "torch._dynamo"])
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_serve, args=(theirs, dict(os.environ), function, *arguments))
+        call = pickle.dumps(partial(function, *arguments))  # loaded in the worker, which reports if that fails
+        self._process = context.Process(target=_serve, args=(theirs, dict(os.environ), call))
         script, sys.modules["__main__"] = sys.modules["__main__"], ModuleType("__main__")  # or a worker would rerun it
         try:
             self._process.start()
         except (EOFError, ConnectionError):
-            raise RunError("a worker ended as it started (out of memory?); the same command resumes") from None
+            raise RunError("a worker ended as it started: see its error above, or else free some memory") from None
         finally:
             sys.modules["__main__"] = script
         theirs.close()
@@ -112,7 +126,10 @@ class Call:
         try:
             value = self._pipe.recv()
         except (EOFError, ConnectionError):
-            value = RunError("its worker was killed (out of memory?); the same command resumes it")
+            self._process.join()
+            code = self._process.exitcode
+            cause = "was killed (out of memory?)" if code == -9 else f"ended with status {code}"
+            value = RunError(f"its worker {cause}; the same command resumes it")
         self._process.join()
         return value
 
@@ -121,7 +138,7 @@ class Call:
         self._process.join()
 
 
-def _serve(pipe: Connection, environment: dict[str, str], function: Callable[..., Any], *arguments: Any) -> None:
+def _serve(pipe: Connection, environment: dict[str, str], call: bytes) -> None:
     def end_with_command() -> None:  # the pipe closes even if the command gets kill -9
         with suppress(ConnectionError):
             pipe.poll(None)
@@ -133,6 +150,8 @@ def _serve(pipe: Connection, environment: dict[str, str], function: Callable[...
     os.environ.clear()
     os.environ.update(environment)  # the fork server has those of the first launch
     try:
-        pipe.send(function(*arguments))
+        pipe.send(pickle.loads(call)())
     except Problem as problem:
         pipe.send(problem)
+    except Exception as error:
+        pipe.send(RunError(f"a worker could not start ({type(error).__name__}: {error})"))

@@ -1,18 +1,15 @@
 """How far the running jobs have got."""
 
-import json
 import os
 import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from safetensors import SafetensorError, safe_open
 from tqdm import tqdm
 
 from dlm.jobs.job import Job
 from dlm.jobs.launch import cost
-from dlm.jobs.run import Run
 from dlm.jobs.store import Store
 
 
@@ -64,10 +61,5 @@ def _bar(done: float, total: float, stack: ExitStack) -> tqdm:
 
 def share_done(job: Job, store: Store) -> float:
     """From the checkpoint, which local and Slurm workers both write."""
-    if not isinstance(job, Run):
-        return 0.0
-    try:
-        with safe_open(store.path(job, "checkpoint"), "np") as file:
-            return len(json.loads(file.metadata()["dlm"])["log"]["training"]) / job.length
-    except (OSError, SafetensorError, LookupError, TypeError, ValueError):
-        return 0.0  # none yet; the worker names a bad one
+    notes = store.checkpoint_notes(job)
+    return len(notes["log"]["training"]) / job.run.length if notes else 0.0

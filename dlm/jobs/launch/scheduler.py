@@ -6,12 +6,13 @@ import tempfile
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack
+from functools import cache
 from graphlib import TopologicalSorter
 from pathlib import Path
 from typing import Protocol
 
 from dlm.jobs.job import Job
-from dlm.jobs.launch import data
+from dlm.jobs.launch import data, pairing
 from dlm.jobs.launch.local import Workers
 from dlm.jobs.launch.missing import missing
 from dlm.jobs.launch.progress import Progress
@@ -24,9 +25,10 @@ from dlm.support.paths import runs_folder
 class Pool(Protocol):
     """Where jobs run: local workers, or a cluster."""
 
-    slots: int
+    offer: pairing.Offer
     pause: float  # seconds between looks
 
+    def has_room(self, job: Job, store: Store) -> bool: ...
     def start(self, job: Job, store: Store, deadline: float) -> None: ...
     def ended(self) -> dict[Job, Problem | None]: ...
     def stop(self) -> None: ...
@@ -59,8 +61,14 @@ def ensure(
         return missing(jobs, store)
     store.fingerprints |= data.choose_fingerprints(jobs, store)
     failures: dict[Job, Problem] = {}
+    pool = cache(pool)
+
+    def left() -> list[Job]:
+        store.say_once(pairing.settle(jobs, store, lambda: pool().offer))
+        return missing(jobs, store)
+
     # A parent trained anew on another CPU outdates the stored children, which takes a further round.
-    while (todo := missing(jobs, store)) and not failures and time.time() < deadline:
+    while (todo := left()) and not failures and time.time() < deadline:
         lacking = data.fetch_foreign(todo)
         store.folder.mkdir(parents=True, exist_ok=True)
         failures = _drain([job for job in todo if job not in lacking], store, pool(), deadline) | lacking
@@ -73,7 +81,7 @@ def ensure(
 
 
 def _drain(todo: list[Job], store: Store, pool: Pool, deadline: float) -> dict[Job, Problem]:
-    """Keep the pool's slots filled with the earliest jobs whose inputs are done. Returns what failed."""
+    """Keep the pool filled with the earliest jobs whose inputs are done. Returns what failed."""
     priority = {job: place for place, job in enumerate(todo)}
     graph = TopologicalSorter[Job]({job: [run for run in job.inputs if run in priority] for job in todo})
     graph.prepare()
@@ -84,10 +92,11 @@ def _drain(todo: list[Job], store: Store, pool: Pool, deadline: float) -> dict[J
         progress = Progress(todo, store, stack)
         while running or (ready and time.time() < deadline):
             ready.sort(key=priority.__getitem__)
-            while ready and len(running) < pool.slots and time.time() < deadline:
-                job = ready.pop(0)
-                pool.start(job, store, deadline)
-                running.add(job)
+            for job in list(ready):
+                if time.time() < deadline and pool.has_room(job, store):
+                    pool.start(job, store, deadline)
+                    ready.remove(job)
+                    running.add(job)
             time.sleep(pool.pause)
             for job, problem in pool.ended().items():
                 running.remove(job)

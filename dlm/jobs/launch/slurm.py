@@ -29,6 +29,7 @@ NEVER_STARTS = re.compile(
     r"|(QOS|Assoc)Max\w*Per(Job|Node)\w*|QOSMin\w*"
 )
 QUEUE_IS_FULL = re.compile(r"Submit\w*Limit", re.IGNORECASE)  # such as QOSMaxSubmitJobPerUserLimit
+GPU_OPTION = re.compile(r"^[\w-]*gpu|^gres=.*gpu")  # such as gpus=1, mem-per-gpu=8G and gres=gpu:1
 TRIES = 3  # in a row that end without progress
 SILENCE = 300  # seconds for which squeue may fail
 RETRY = 120  # seconds after a refusal, unless one of our jobs ends sooner
@@ -56,12 +57,18 @@ class Cluster:
             import submitit
         except ImportError:
             raise InputError("--slurm needs submitit: pip install submitit") from None
-        self._submitit, self._machine, self._minutes, self.slots = submitit, machine, minutes, count or 200
-        wants_gpu = machine.device != "cpu" and not any(name.startswith(("gres", "gpus")) for name in options)
-        self._options = {"gres": "gpu:1", **options} if wants_gpu and _has_gpus(options.get("partition")) else options
+        self._submitit, self._machine, self._minutes, self._most = submitit, machine, minutes, count or 200
+        self._gpu = {name: value for name, value in options.items() if GPU_OPTION.search(f"{name}={value}")}
+        self._options = {name: value for name, value in options.items() if name not in self._gpu}
+        if machine.device != "cpu" and not self._gpu and "gres" not in options and _has_gpus(options.get("partition")):
+            self._gpu = {"gres": "gpu:1"}
+        self.offer = machine.offer(has_gpu=bool(self._gpu) or machine.device.startswith("cuda"))
         self._waiting: dict[Job, Request] = {}  # not yet taken by Slurm
         self._queued: dict[Job, Request] = {}
         self._heard, self._next_try, self._last_refusal = time.time(), 0.0, ""
+
+    def has_room(self, job: Job, store: Store) -> bool:
+        return len(self._waiting) + len(self._queued) < self._most
 
     def start(self, job: Job, store: Store, deadline: float) -> None:
         self._waiting[job] = Request(store=store, deadline=deadline)
@@ -84,6 +91,7 @@ class Cluster:
                 return
 
     def _submit(self, job: Job, request: Request) -> Request:
+        machine = self._machine.for_job(job, request.store)
         executor = self._submitit.SlurmExecutor(request.store.folder / "slurm")
         executor.update_parameters(
             job_name=job.key,
@@ -91,11 +99,11 @@ class Cluster:
             cpus_per_task=self._machine.threads,
             stderr_to_stdout=True,
             setup=[f"export GLIBC_TUNABLES={MALLOC}"],
-            additional_parameters=self._options,
+            additional_parameters=self._options if machine.device == "cpu" else self._options | self._gpu,
         )
         before = share_done(job, request.store)
         with redirect_stderr(io.StringIO()):  # submitit would print each refusal
-            handle = executor.submit(_attempt, job, request.store, self._machine, request.deadline)
+            handle = executor.submit(_attempt, job, request.store, machine, request.deadline)
         return replace(request, share_done=before, handle=handle)
 
     def ended(self) -> dict[Job, Problem | None]:

@@ -1,5 +1,6 @@
 """Workers as processes: what they are started with, and how their end is seen."""
 
+import importlib
 import math
 import os
 import platform
@@ -10,9 +11,10 @@ from pathlib import Path
 
 import pytest
 
-from dlm.jobs.launch import local
+from dlm.jobs.launch import local, scheduler
 from dlm.jobs.machine import Machine
 from dlm.jobs.run import Run
+from dlm.paper.sweep import Sweep
 from dlm.support.errors import RunError
 
 # Prints the page faults of eight more activations of 48 MB, after the first.
@@ -33,9 +35,45 @@ class TwoGpus(Machine):
         return ["cuda:0", "cuda:1"]
 
 
-def test_the_command_leaves_cuda_to_another_process_and_has_a_slot_for_each_gpu():
-    assert local.Workers(TwoGpus()).slots == 2
-    assert int(Path("tried-by").read_text()) != os.getpid()
+class Unloadable(Machine):
+    def __reduce__(self):
+        return importlib.import_module, ("a_library_that_is_missing",)
+
+
+def test_runs_get_a_gpu_each_and_sweeps_a_core_each(store, monkeypatch):
+    workers, started = local.Workers(TwoGpus()), []
+    assert int(Path("tried-by").read_text()) != os.getpid()  # the command itself starts no CUDA
+    monkeypatch.setattr(local, "cores", lambda: 5)
+    monkeypatch.setattr(local, "Call", lambda attempt, job, store, machine, deadline: started.append(machine.device))
+    runs = [Run(scale="smoke", seed=seed) for seed in range(9)]
+    for job in *runs, *(Sweep("completion", run) for run in runs):
+        if workers.has_room(job, store):
+            workers.start(job, store, math.inf)
+    assert started == ["cuda:0", "cuda:1", "cpu", "cpu", "cpu"]
+
+
+def test_a_cpu_worker_sees_no_gpu(store, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    Path("spy.py").write_text(
+        "import os, pathlib, torch\n"
+        "def build(outputs):\n"
+        "    pathlib.Path('visible').write_text(os.environ['CUDA_VISIBLE_DEVICES'])\n"
+        "    return torch.nn.Linear(64, outputs)\n"
+    )
+    scheduler.ensure([Run(network="spy:build", scale="smoke")], store, lambda: local.Workers(Machine("cpu")))
+    assert Path("visible").read_text() == ""
+
+
+def test_a_workers_import_error_is_named():
+    with pytest.raises(RunError, match="ModuleNotFoundError.*a_library_that_is_missing"):
+        local.Workers(Unloadable())
+
+
+def test_workers_are_not_forked_on_macos(monkeypatch):
+    monkeypatch.setattr(local.sys, "platform", "darwin")
+    monkeypatch.setattr(local.multiprocessing, "get_context", lambda method: pytest.fail(method))
+    with pytest.raises(pytest.fail.Exception, match="spawn"):
+        local.Call(print)
 
 
 def test_a_broken_pipe_from_a_worker_is_a_failure(store, monkeypatch):

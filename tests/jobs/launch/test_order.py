@@ -23,16 +23,21 @@ ON_A, ON_BOTH = Measurement("samples", (A,)), Measurement("swap", (A, B))
 class InProcess:
     """A pool that does each job as it starts, and notes the order."""
 
-    slots, pause = 1, 0
+    offer, pause = CPU.offer(has_gpu=False), 0
 
     def __init__(self):
-        self.started = []
+        self.started, self.busy = [], False
+
+    def has_room(self, job, store):
+        return not self.busy
 
     def start(self, job, store, deadline):
         self.started.append(job)
+        self.busy = True
         work(job, store, CPU, deadline)
 
     def ended(self):
+        self.busy = False
         return {self.started[-1]: None}
 
     def stop(self):

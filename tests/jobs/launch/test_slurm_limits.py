@@ -15,6 +15,7 @@ from dlm.jobs.machine import Machine
 from dlm.jobs.run import Run
 from dlm.jobs.store import Store
 from dlm.jobs.worker import work
+from dlm.paper.sweep import Sweep
 from dlm.support.errors import InputError
 from tests.helpers import wait_for
 
@@ -126,3 +127,13 @@ def test_a_gpu_is_requested_only_if_the_jobs_own_partition_has_one(partitions, o
     write(partitions=partitions)
     cluster(**options).start(RUNS[0], store, math.inf)
     assert ("--gres=gpu:1" in Path("scripts").read_text()) == asks
+
+
+@pytest.mark.parametrize("options", [{}, {"gpus": "1"}, {"gres": "gpu:a100:1"}])
+def test_a_job_that_cannot_use_a_gpu_reserves_none(options, store):
+    write(partitions="main* gpu:4")
+    pool = cluster(**options)
+    pool.start(Sweep("completion", RUNS[0]), store, math.inf)
+    assert not re.search("#SBATCH --(gres|gpus)", Path("scripts").read_text())
+    pool.start(RUNS[0], store, math.inf)
+    assert re.search("#SBATCH --(gres|gpus)", Path("scripts").read_text())
