@@ -20,9 +20,9 @@ EXAMPLES = 50_000  # N, which only scales the KL term
 
 
 def ours(network: nn.Module, samples: int, **options: Any) -> Epoch:
-    fit = partial(dlm.fit, dlm.MeanField(network), epochs=1, samples=samples, lr=0.001, **options)
+    fit = partial(dlm.fit, dlm.MeanField(network), epochs=1, samples=samples, lr=0.001)
     # This is one epoch of many, so it goes without the pass that gathers BatchNorm's statistics at the end of a fit.
-    return lambda x, y, batch: fit((x, y), batch_size=batch, batch_statistics=True)
+    return lambda x, y, batch: fit((x, y), batch_size=batch, batch_statistics=True, **options)
 
 
 def plain_loop(network: nn.Module, samples: int) -> Epoch:

@@ -1,7 +1,7 @@
 """Uncertainty for a module that is already trained, fitted by the dlm loss on held-out data."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 
@@ -62,7 +62,8 @@ def calibrate(
     q.set_sigma(torch.zeros_like(q.mu))
     at_mean = evaluation.frozen_pass(q, batches, 1, seed)
     function = _likelihood(likelihood, at_mean)
-    function = examination.settled(function, *at_mean[0], partial(evaluation.outputs_with_graph, q, batches))
+    *first, _ = next(batches.draw(stream(seed, "examination", 0, q.mu.device), q.mu))
+    function = examination.settled(function, *at_mean[0], partial(evaluation.outputs_with_graph, q, first))
     q.likelihood, q.inputs, q.columns = tempered(function, at_mean), batches.inputs, columns_of(data)
     if not len(q.mu):
         return q
@@ -83,9 +84,11 @@ def calibrate(
                 continue
             noise = q.noise(samples, generator) * log_spread.exp().repeat_interleave(sizes)
             cut = noise.detach().requires_grad_()  # activation checkpointing may send it several gradients
-            results = [(outputs(q, cut, inputs, "float32"), y)]
+            sampled = outputs(q, cut, inputs, "float32")
+            log_lik = evaluation.log_likelihoods([(sampled, y)], partial(function, temperature=log_temperature.exp()))
+            offered = {"outputs": sampled, "targets": y, "progress": step / steps}
             adam.zero_grad()
-            loss(evaluation.log_likelihoods(results, partial(function, temperature=log_temperature.exp()))).backward()
+            loss(log_lik, **{name: offered[name] for name in objectives.inputs_named(loss)}).backward()
             noise.backward(cut.grad)
             adam.param_groups[0]["lr"] = RATE * (1 - step / steps)
             adam.step()
@@ -102,11 +105,12 @@ def calibrate(
 
 def tempered(likelihood: Likelihood, results: Results) -> Likelihood:
     """``likelihood`` at the temperature that gives ``results`` their lowest loss."""
+    best = best_temperature(lambda temperature: nll(results, partial(likelihood, temperature=temperature)))
+    return partial(likelihood, temperature=best)
 
-    def at(log_temperature: float) -> Likelihood:
-        return partial(likelihood, temperature=math.exp(log_temperature))
 
-    return at(minimize_scalar(lambda log_t: nll(results, at(log_t)), bounds=(-20, 20), method="bounded").x)
+def best_temperature(loss_at: Callable[[float], float]) -> float:
+    return math.exp(minimize_scalar(lambda log_t: loss_at(math.exp(log_t)), bounds=(-20, 20), method="bounded").x)
 
 
 def _likelihood(given: str | Likelihood | None, results: Results) -> Likelihood:
@@ -121,7 +125,10 @@ def _likelihood(given: str | Likelihood | None, results: Results) -> Likelihood:
     if math.isnan(scores["nll"]):
         raise ValueError("the module's loss on this data is NaN: check the data")
     if scores.get("accuracy") == 1:
-        raise ValueError("the module makes no mistake here, so no doubt can be fitted: give more data, and held out")
+        raise ValueError(
+            f"The model classifies all {len(y):,} calibration examples correctly, so no temperature can be fitted. "
+            "Use more examples, and none that it was trained on."
+        )
     return function
 
 

@@ -1,7 +1,7 @@
 """Passes with the posterior frozen, and what is measured on them."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Generator, Iterator, Mapping
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from dlm import likelihoods, objectives
-from dlm.engine import examination
-from dlm.engine.batches import Batches, Data, batch_size_for, columns_of
+from dlm.engine import examination, nested
+from dlm.engine.batches import Batch, Batches, Data, batch_size_for, columns_of
 from dlm.engine.precision import outputs, without_tf32
 from dlm.engine.randomness import global_stream, stream
 from dlm.likelihoods import Likelihood
@@ -19,6 +19,7 @@ from dlm.posterior import MeanField
 BINS = 15
 LEVEL = 0.9
 Results = list[tuple[Any, Tensor]]  # each batch's outputs and targets
+Terms = dict[str, Tensor]  # what each example of a batch adds to the scores
 
 
 def evaluate(
@@ -48,12 +49,16 @@ def evaluate(
     q._wrapped.check_statistics()
     columns_of(data, q.columns)
     batches = Batches(data, batch_size_for(data, batch_size))
-    results = frozen_pass(q, batches, samples, seed)
-    function = examination.settled(function, *results[0], partial(outputs_with_graph, q, batches))
-    return score(results, function, level)
+    terms: list[Terms] = []
+    with closing(sampled_outputs(q, batches, samples, seed)) as each_batch:  # one batch's outputs are held at a time
+        for drawn, (*inputs, y) in each_batch:
+            if not terms:
+                function = examination.settled(function, drawn, y, partial(outputs_with_graph, q, inputs))
+            terms.append(_terms(drawn, y, function, level))
+    return _scores(terms)
 
 
-def frozen_pass(
+def sampled_outputs(
     q: MeanField,
     batches: Batches,
     samples: int,
@@ -61,19 +66,23 @@ def frozen_pass(
     purpose: str = "test",
     epoch: int = 0,
     precision: str = "float32",
-) -> Results:
-    """Each batch's outputs and targets. The same seed, purpose and epoch give the same crops and noise."""
+) -> Generator[tuple[Any, Batch], None, None]:
+    """Each batch's outputs, and the batch. The same seed, purpose and epoch give the same crops and noise."""
     device = q.mu.device
     generator = stream(seed, f"evaluation of {purpose}", epoch, device)
     with mode(q, training=False), global_stream(seed, purpose, epoch, device):
-        drawn = batches.draw(stream(seed, f"batches of {purpose}", epoch, device), q.mu)
-        return [(outputs(q, q.noise(samples, generator), inputs, precision), y) for *inputs, y in drawn]
+        for batch in batches.draw(stream(seed, f"batches of {purpose}", epoch, device), q.mu):
+            yield outputs(q, q.noise(samples, generator), batch[:-1], precision), batch
 
 
-def outputs_with_graph(q: MeanField, batches: Batches) -> Any:
-    """The first batch's outputs at μ, with the graph that shows which operation made them."""
+def frozen_pass(q: MeanField, batches: Batches, samples: int, seed: int, *others: Any, **options: Any) -> Results:
+    """All that ``sampled_outputs`` gives, with the batches' targets."""
+    return [(drawn, batch[-1]) for drawn, batch in sampled_outputs(q, batches, samples, seed, *others, **options)]
+
+
+def outputs_with_graph(q: MeanField, inputs: Batch) -> Any:
+    """The outputs at μ, with the graph that shows which operation made them."""
     with mode(q, training=False), global_stream(0, "examination", device=q.mu.device), torch.enable_grad():
-        *inputs, _ = next(batches.draw(stream(0, "examination", device=q.mu.device), q.mu))
         return outputs(q, torch.zeros_like(q.mu)[None], inputs, "float32")
 
 
@@ -91,8 +100,8 @@ def mode(q: MeanField, *, training: bool) -> Iterator[None]:
 
 def log_likelihoods(results: Results, likelihood: Likelihood) -> Tensor:
     """(M, examples) in float64, so that means lose no digits. They are on the CPU, since some devices lack float64."""
-    results, likelihood = by_label(results, likelihood)
-    return torch.cat([likelihood(drawn, y) for drawn, y in results], 1).cpu().double()
+    labelled = (_by_label(drawn, y, likelihood) for drawn, y in results)
+    return torch.cat([function(drawn, y) for drawn, y, function in labelled if nested.length(y)], 1).cpu().double()
 
 
 def nll(results: Results, likelihood: Likelihood) -> float:
@@ -100,60 +109,62 @@ def nll(results: Results, likelihood: Likelihood) -> float:
     return objectives.dlm_loss(log_likelihoods(results, likelihood)).item()
 
 
-def by_label(results: Results, likelihood: Likelihood) -> tuple[Results, Likelihood]:
+def _by_label(drawn: Any, y: Tensor, likelihood: Likelihood) -> tuple[Any, Tensor, Likelihood]:
     """For classes, each token or pixel counts as an example, and those without a label are left out."""
     if likelihoods.family(likelihood) is not likelihoods.categorical:
-        return results, likelihood
-    labelled = []
-    for drawn, y in results:
-        logits, y = likelihoods.class_logits(drawn, y, **likelihoods.options(likelihood)).flatten(1, -2), y.flatten()
-        labelled.append((logits[:, y != likelihoods.NO_LABEL], y[y != likelihoods.NO_LABEL]))
-    if not (labelled := [(logits, y) for logits, y in labelled if len(y)]):
-        raise ValueError(f"every label is {likelihoods.NO_LABEL}, so there is nothing to score")
-    return labelled, likelihoods.categorical
+        return drawn, y, likelihood
+    logits, y = likelihoods.class_logits(drawn, y, **likelihoods.options(likelihood)).flatten(1, -2), y.flatten()
+    return logits[:, y != likelihoods.NO_LABEL], y[y != likelihoods.NO_LABEL], likelihoods.categorical
 
 
 def score(results: Results, likelihood: Likelihood, level: float | None = None) -> dict[str, float]:
     """What ``evaluate`` returns. With no ``level`` there is no coverage."""
     likelihood = examination.settled(likelihood, *results[0])
-    scores = {"nll": objectives.dlm_loss(log_likelihoods(results, likelihood))}
+    return _scores([_terms(drawn, y, likelihood, level) for drawn, y in results])
+
+
+def _terms(drawn: Any, y: Tensor, likelihood: Likelihood, level: float | None) -> Terms:
+    drawn, y, likelihood = _by_label(drawn, y, likelihood)
+    if not nested.length(y):
+        return {}
+    terms = {"nll": -objectives.log_mean_exp(likelihood(drawn, y).cpu().double())}
     family, options = likelihoods.family(likelihood), likelihoods.options(likelihood)
     if family is likelihoods.gaussian:
-        scores |= _regression_scores(results, options, level)
-    elif family is likelihoods.categorical:
-        scores |= _class_scores(by_label(results, likelihood)[0])
-    elif family is likelihoods.bernoulli:  # each label is a choice between two classes
-        logits = [likelihoods.label_logits(drawn, **options).flatten(1)[..., None] for drawn, _ in results]
-        scores |= _class_scores([(likelihoods.class_logits(batch), y) for batch, (_, y) in zip(logits, results)])
-    return {name: value.item() for name, value in scores.items()}
+        return terms | _regression_terms(drawn, y, options, level)
+    if family is likelihoods.bernoulli:  # each label is a choice between two classes
+        drawn = likelihoods.class_logits(likelihoods.label_logits(drawn, **options).flatten(1)[..., None])
+    return terms | _class_terms(drawn, y) if family in likelihoods.BY_NAME.values() else terms
 
 
-def _class_scores(results: Results) -> dict[str, Tensor]:
-    probabilities = torch.cat([logits.softmax(-1).mean(0) for logits, _ in results]).cpu().double()
-    y = torch.cat([y.reshape(-1) for _, y in results]).cpu().double().round().long()
+def _class_terms(logits: Tensor, y: Tensor) -> Terms:
+    probabilities, y = logits.softmax(-1).mean(0).cpu().double(), y.reshape(-1).cpu().double().round().long()
     confidence, guess = probabilities.max(-1)
-    right = (guess == y).double()
-    bins = (confidence.nan_to_num() * BINS).long().clamp(max=BINS - 1)
-    gaps = confidence.new_zeros(BINS).index_add_(0, bins, confidence - right)
     truth = torch.nn.functional.one_hot(y, probabilities.shape[1])
-    return {
-        "accuracy": right.mean(),
-        "brier": (probabilities - truth).square().sum(-1).mean(),
-        "calibration_error": gaps.abs().sum() / len(y),
-    }
+    brier = (probabilities - truth).square().sum(-1)
+    return {"accuracy": (guess == y).double(), "brier": brier, "confidence": confidence}
 
 
-def _regression_scores(results: Results, options: dict[str, Any], level: float | None) -> dict[str, Tensor]:
-    errors, quantiles = [], []
-    for drawn, y in results:
-        means, log_stds = (part.cpu() for part in likelihoods.mean_and_log_std(drawn, y, **options))
-        y = y.reshape(len(y), -1).cpu()
-        errors.append(means.mean(0) - y)
-        quantiles.append(mixture_cdf(y.double(), means.double(), log_stds.double().exp()))
-    scores = {"rmse": torch.cat(errors).double().square().mean().sqrt()}
+def _regression_terms(drawn: Any, y: Tensor, options: dict[str, Any], level: float | None) -> Terms:
+    means, log_stds = (part.cpu() for part in likelihoods.mean_and_log_std(drawn, y, **options))
+    y = y.reshape(len(y), -1).cpu()
+    terms = {"rmse": (means.mean(0) - y).double().square().flatten()}
     if level is not None:
-        scores["coverage"] = ((torch.cat(quantiles) - 0.5).abs() <= level / 2).double().mean()
-    return scores
+        quantiles = mixture_cdf(y.double(), means.double(), log_stds.double().exp())
+        terms["coverage"] = ((quantiles - 0.5).abs() <= level / 2).double().flatten()
+    return terms
+
+
+def _scores(batches: list[Terms]) -> dict[str, float]:
+    if not (batches := [terms for terms in batches if terms]):
+        raise ValueError(f"every label is {likelihoods.NO_LABEL}, so there is nothing to score")
+    terms = {name: torch.cat([each[name] for each in batches]) for name in batches[0]}
+    confidence = terms.pop("confidence", None)
+    scores = {name: values.mean().sqrt() if name == "rmse" else values.mean() for name, values in terms.items()}
+    if confidence is not None:
+        bins = (confidence.nan_to_num() * BINS).long().clamp(max=BINS - 1)
+        gaps = confidence.new_zeros(BINS).index_add_(0, bins, confidence - terms["accuracy"])
+        scores["calibration_error"] = gaps.abs().sum() / len(confidence)
+    return {name: value.item() for name, value in scores.items()}
 
 
 def mixture_cdf(y: Tensor, means: Tensor, stds: Tensor) -> Tensor:

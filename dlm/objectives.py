@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import math
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -61,6 +62,13 @@ def _check(log_lik: Tensor) -> None:
 
 
 BY_NAME: dict[str, Callable[..., Tensor]] = {"elbo": elbo_loss, "dlm": dlm_loss, "power": power_loss}
+
+
+def inputs_named(loss: Callable[..., Tensor]) -> list[str]:
+    """Which of ``outputs``, ``targets`` and ``progress`` a user's objective takes, after ``log_lik``."""
+    names = list(inspect.signature(getattr(loss, "forward", loss)).parameters)[1:]
+    bound = getattr(loss, "keywords", {})  # by a partial
+    return [name for name in names if name in ("outputs", "targets", "progress") and name not in bound]
 
 
 def is_mean_over_examples(loss: Callable[..., Tensor]) -> bool:

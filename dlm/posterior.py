@@ -126,6 +126,10 @@ class MeanField(nn.Module):
 
     def outputs(self, noise: Tensor, *inputs: Any, **options: Any) -> Any:
         """The module's outputs at the weights μ + σ·noise, one for each row of ``noise``."""
+        if len(noise) > 1 and len(self.mu) and self._wrapped.may_share(len(self.mu)):
+            shared = self._wrapped.call_together(self._named, self._shifted(noise), inputs, options)
+            if shared is not None:
+                return shared
         results = self._wrapped.call_each(lambda: [self._named(theta) for theta in self.draws(noise)], inputs, options)
         return nested.stack(results)
 

@@ -118,7 +118,7 @@ def predict(
             few_at_a_time = [outputs(q, noise, inputs, "float32") for noise in _noise(q, samples, seed)]
             drawn = nested.apply(lambda *tensors: torch.cat(tensors).cpu(), *few_at_a_time)
             if not parts:
-                with_graph = partial(outputs_with_graph, q, batches)
+                with_graph = partial(outputs_with_graph, q, inputs)
                 function = examination.settled(function, drawn, None, with_graph, q.targets)
             if family is likelihoods.gaussian:
                 means, log_stds = likelihoods.mean_and_log_std(drawn, **likelihoods.options(function))

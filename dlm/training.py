@@ -1,16 +1,17 @@
 """The one training loop: a step, an epoch of steps, and ``fit``."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 from tqdm import tqdm
 
-from dlm import evaluation, objectives, regularizers
+from dlm import evaluation, objectives, regularizers, schedules
 from dlm.engine import examination, nested
 from dlm.engine.batches import Augment, Batch, Batches, Data, batch_size_for, columns_of
 from dlm.engine.precision import outputs
@@ -19,15 +20,10 @@ from dlm.engine.step import Compiled, Eager, Objective, Recipe, Regularizer
 from dlm.evaluation import choose
 from dlm.likelihoods import Likelihood
 from dlm.posterior import MeanField
+from dlm.schedules import Clock, Schedule, annealed
 
 VALIDATION_SAMPLES = 10
 STATISTICS_DRAWS = 24  # at least so many are behind BatchNorm's statistics
-Schedule = Callable[[float], float]
-SCHEDULES: dict[str, Schedule] = {
-    "constant": lambda done: 1.0,
-    "cosine": lambda done: (1 + math.cos(math.pi * done)) / 2,
-    "linear": lambda done: 1 - done,
-}
 
 
 @dataclass(frozen=True)
@@ -38,39 +34,44 @@ class Step:
     recipe: Recipe
     examples: int  # N
 
-    def __call__(self, noise: Tensor, batch: Batch, network: Any = None) -> Tensor:
+    def __call__(self, noise: Tensor, batch: Batch, progress: float = 0.0, network: Any = None) -> Tensor:
         """A faster route may call this with a compiled ``network``."""
-        objective, report = self.reduce(self.evaluate(noise, batch, network))
+        log_lik, sampled = self.evaluate(noise, batch, network)
+        objective, report = self.reduce(log_lik, outputs=sampled, targets=batch[-1], progress=progress)
         objective.backward()
         return report
 
-    def evaluate(self, noise: Tensor, batch: Batch, network: Any = None) -> Tensor:
-        """log p(y | θ, x), shaped (M, batch), at the weights θ = μ + σ·noise for each of the M rows of noise."""
+    def evaluate(self, noise: Tensor, batch: Batch, network: Any = None) -> tuple[Tensor, Any]:
+        """log p(y | θ, x), shaped (M, batch), and the outputs, at θ = μ + σ·noise for each of the M rows of noise."""
         *inputs, y = batch
-        return self.recipe.likelihood(outputs(self.q, noise, inputs, self.recipe.precision, network), y)
+        sampled = outputs(self.q, noise, inputs, self.recipe.precision, network)
+        return self.recipe.likelihood(sampled, y), sampled
 
-    def reduce(self, log_lik: Tensor) -> tuple[Tensor, Tensor]:
+    def reduce(self, log_lik: Tensor, **offered: Any) -> tuple[Tensor, Tensor]:
         """The objective, loss + η·regularizer/N, and the three numbers that an epoch reports."""
-        objective = loss = self.recipe.objective(log_lik)
+        objective = loss = self.recipe.objective(log_lik, **{name: offered[name] for name in self.recipe.inputs})
         if self.recipe.eta:
             objective = loss + self.recipe.eta * self.q.penalty(self.recipe.regularizer) / self.examples
         return objective, torch.stack([objective, loss, objectives.effective_samples(log_lik.detach())]).detach()
 
 
-def train_epoch(route: Eager, batches: Batches, optimizer: torch.optim.Optimizer, epoch: int) -> Tensor:
+def train_epoch(route: Eager, batches: Batches, optimizer: torch.optim.Optimizer, epoch: int, clock: Clock) -> Tensor:
     """One pass, which reads nothing back from the device. ``route`` takes the step in the fastest way."""
     q, recipe, device = route.q, route.step.recipe, route.q.mu.device
     generator = stream(recipe.seed, "noise", epoch, device)
     sums, seen = q.mu.new_zeros(3), 0
     with evaluation.mode(q, training=True), global_stream(recipe.seed, "dropout", epoch, device):
-        for batch in batches.draw(stream(recipe.seed, "batches", epoch, device), q.mu):
+        for batch in islice(batches.draw(stream(recipe.seed, "batches", epoch, device), q.mu), clock.left):
             size = nested.length(batch[-1])
-            sums.add_(route(q.noise(recipe.samples, generator), batch), alpha=size)
+            sums.add_(route(q.noise(recipe.samples, generator), batch, clock.progress), alpha=size)
             seen += size
             if recipe.max_gradient_norm:
                 torch.nn.utils.clip_grad_norm_(q.parameters(), recipe.max_gradient_norm)
+            if clock.anneals:
+                optimizer.param_groups[0]["lr"] = optimizer.defaults["lr"] * annealed(clock.done, clock.steps)
             optimizer.step()
             q.project(recipe.max_norm, recipe.max_variance)
+            clock.done += 1
     return sums / seen
 
 
@@ -109,12 +110,15 @@ def fit(
         data: ``(x, y)`` as tensors, arrays or DataFrames; a Dataset; or a DataLoader. Several inputs may come before
             ``y``. Inputs in a dict reach the module by keyword, and it may hold the targets too, as ``"labels"``.
         objective: ``"elbo"``, ``"dlm"``, ``"power"``, or a function from (M, batch) log-likelihoods to a loss.
+            The function also gets whichever of these it names: ``outputs``, the module's outputs under each weight
+            sample; ``targets``; and ``progress``, the share of this call's steps that is done, from 0 to 1.
         epochs: Passes over the data.
         seed: Sets the batches, the weight noise and dropout.
         eta: The regularizer's weight. 1 with ``"elbo"`` is variational inference.
         lr: Adam's learning rate.
         schedule: ``"constant"``, ``"cosine"``, ``"linear"``, or a function from the share of ``epochs``
-            that is done to a factor for ``lr``. The rate changes between epochs.
+            that is done to a factor for ``lr``. These change the rate between epochs. ``"anneal"`` changes it at
+            every step: it rises over 40 steps, and then falls linearly to 0.
         batch_size: By default 128. A DataLoader keeps its own.
         samples: M, the draws of the weights in each step.
         regularizer: ``"kl"``, ``"mean"``, ``"mv"``, ``"eb"``, or a function of μ and σ².
@@ -148,7 +152,7 @@ def fit(
     if patience is not None and (validation is None or patience < 1):
         raise ValueError(f"patience must be at least 1, and needs validation data; it is {patience}")
     loss = choose("objective", objective, objectives.BY_NAME)
-    rate_factor = choose("schedule", schedule, SCHEDULES)
+    rate_factor = choose("schedule", schedule, schedules.BY_NAME)
     recipe = Recipe(
         objective=partial(loss, smoothing=smoothing) if smoothing else loss,
         regularizer=_regularizer(regularizer, prior_variance),
@@ -169,7 +173,10 @@ def fit(
     columns = columns_of(validation, columns_of(data, q.columns))
     q.batch_statistics = batch_statistics
     optimizer = adam(q, lr)
-    trained = train(q, batches, recipe, optimizer, range(q.epochs_fitted + 1, q.epochs_fitted + epochs + 1))
+    clock = Clock(anneals=schedule == "anneal")
+    if clock.anneals or "progress" in recipe.inputs:  # counting may cost a pass over the data
+        clock.steps = epochs * batches.count
+    trained = train(q, batches, recipe, optimizer, range(q.epochs_fitted + 1, q.epochs_fitted + epochs + 1), clock)
 
     history = []
     with tqdm(total=epochs, unit="epoch", leave=False, disable=None if progress is None else not progress) as bar:
@@ -193,17 +200,22 @@ def fit(
 
 
 def train(
-    q: MeanField, batches: Batches, recipe: Recipe, optimizer: torch.optim.Optimizer, epochs: Iterable[int]
+    q: MeanField,
+    batches: Batches,
+    recipe: Recipe,
+    optimizer: torch.optim.Optimizer,
+    epochs: Iterable[int],
+    clock: Clock | None = None,
 ) -> Iterator[dict[str, float]]:
     """Train the numbered epochs, and yield each one's running means. The number sets its randomness."""
     step = Step(q, recipe, recipe.examples or batches.examples)
-    route = Compiled(step) if recipe.compile else Eager(step)
+    route, clock = Compiled(step) if recipe.compile else Eager(step), clock or Clock()
     for epoch in epochs:
         before = _snapshot(q)
-        means = train_epoch(route, batches, optimizer, epoch).tolist()
+        means = train_epoch(route, batches, optimizer, epoch, clock).tolist()
         if not (all(map(math.isfinite, means)) and all(vector.isfinite().all() for vector in q.parameters())):
             q.load_state_dict(before)
-            raise FloatingPointError(f"NaN or infinity in epoch {epoch}: check the data, or lower the rate")
+            raise FloatingPointError(f"NaN or infinity in epoch {epoch}: check the data, or lower the learning rate")
         q._wrapped.forget_norms()
         yield {"epoch": epoch, **dict(zip(("objective", "loss", "effective_samples"), means))}
 

@@ -13,7 +13,7 @@ import dlm
 from dlm.engine.batched_mlp import BatchedMLP
 from dlm.engine.step import Recipe
 from dlm.objectives import dlm_loss, effective_samples, elbo_loss, power_loss
-from dlm.paper import exact
+from dlm.paper.studies import exact
 from dlm.training import Step
 
 

@@ -10,6 +10,7 @@ import pytest
 import torch
 from sklearn.metrics import brier_score_loss, log_loss
 from torch import nn
+from torch.optim.optimizer import register_optimizer_step_pre_hook
 from torch.utils.data import DataLoader, IterableDataset, Subset, SubsetRandomSampler, TensorDataset
 
 import dlm
@@ -282,3 +283,31 @@ def test_data_without_targets_or_that_runs_dry_is_refused(data):
         dlm.fit(posterior(), {"input": data[0], "answer": data[1]})
     with pytest.raises(ValueError, match="only once"):
         dlm.fit(posterior(), Stream(zip(*data)))
+
+
+@pytest.mark.parametrize("kind", ["tensors", "loader", "stream"])
+def test_an_objective_gets_the_outputs_the_targets_and_the_share_of_steps_done(kind):
+    x, y, seen = torch.randn(9, 4), torch.randint(3, (9,)), []
+
+    class Stream(torch.utils.data.IterableDataset):
+        def __iter__(self):
+            return zip(x, y)
+
+    def loss(log_lik, progress, targets, outputs):
+        torch.testing.assert_close(log_lik, dlm.likelihoods.categorical(outputs, targets))
+        seen.append(progress)
+        return -log_lik.mean()
+
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, y), 3)
+    data = {"tensors": (x, y), "loader": loader, "stream": Stream()}[kind]
+    dlm.fit(dlm.MeanField(torch.nn.Linear(4, 3)), data, objective=loss, epochs=2, batch_size=3)
+    assert seen == [step / 6 for step in range(6)]
+
+
+def test_annealing_rises_over_40_steps_and_then_falls_linearly_to_zero(request):
+    rates = []
+    hook = register_optimizer_step_pre_hook(lambda adam, *_: rates.append(adam.param_groups[0]["lr"]))
+    request.addfinalizer(hook.remove)
+    data = torch.randn(20, 2), torch.randint(2, (20,))
+    dlm.fit(dlm.MeanField(torch.nn.Linear(2, 2)), data, schedule="anneal", epochs=10, batch_size=2, lr=0.6, samples=1)
+    assert rates == pytest.approx([0.015 * step for step in range(1, 41)] + [0.01 * left for left in range(60, 0, -1)])

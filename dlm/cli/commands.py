@@ -12,11 +12,10 @@ from typing import Any
 
 from dlm.cli import printing
 from dlm.cli.options import RUN_FIELDS
-from dlm.datasets.catalog import NAMED
 from dlm.datasets.identity import dataset_name
 from dlm.engine import atomic
 from dlm.jobs.job import Job
-from dlm.jobs.launch import cost, data, scheduler
+from dlm.jobs.launch import cost, data, pairing, scheduler
 from dlm.jobs.launch.local import Workers
 from dlm.jobs.launch.missing import missing, with_inputs
 from dlm.jobs.launch.progress import share_done
@@ -27,10 +26,9 @@ from dlm.jobs.scales import SCALES
 from dlm.jobs.store import Store
 from dlm.paper import campaign, labels, scoreboard, studies
 from dlm.paper import export as tidy
-from dlm.paper.claims import CLAIMS
 from dlm.paper.labelled import Variant
 from dlm.paper.quantities import SCORES
-from dlm.paper.questions import QUESTIONS
+from dlm.paper.studies import CLAIMS, QUESTIONS
 from dlm.paper.variants import PAIR
 from dlm.paper.verdicts import Verdict
 from dlm.support.checks import one_of, seconds, seed_list, whole
@@ -62,14 +60,14 @@ def run(options: Namespace) -> None:
     for base in bases:
         if table := printing.scores(scoreboard.stored(store, base, seeds), compared):
             print(table, end="\n\n")
-    own = [claim for claim in (*CLAIMS.values(), *QUESTIONS.values()) if name in (claim.study, "all")]
+    own = [claim for claim in (*CLAIMS.values(), *QUESTIONS.values()) if name in (claim.study.name, "all")]
     print(printing.verdicts(scoreboard.judgements(store, scale, own, seeds, **chosen), parts=name != "all"))
 
 
 def train(options: Namespace) -> None:
     given = {name: value for name in RUN_FIELDS if (value := getattr(options, name)) is not None}
     if options.parent:
-        shared = ("dataset", "network", "scale", "target", "task", "train_size", "seed", "plain", "flip")
+        shared = ("dataset", "network", "scale", "target", "task", "train_size", "seed", "plain", "flip", "bayesian")
         given["parent"] = Run(objective=options.parent, **{name: given[name] for name in shared if name in given})
     wanted = Run(**given)
     if not (store := _work([wanted], options)):
@@ -143,12 +141,7 @@ def _chosen(options: Namespace) -> dict[str, Any]:
 
 def launching(options: Namespace) -> tuple[Callable[[], scheduler.Pool], float]:
     """A function that gives the pool for jobs to run in, and the budget in seconds."""
-    machine = Machine(
-        device=options.device.lower(),
-        precision=options.precision.lower(),
-        threads=whole("threads", options.threads, 1, 1024),
-        compile=not options.no_compile,
-    )
+    machine = _machine(options)
     count = None if options.workers is None else whole("workers", options.workers, 1, 10_000)
     budget = math.inf if options.budget is None else seconds("budget", options.budget)
     if options.dry_run:
@@ -167,21 +160,31 @@ def launching(options: Namespace) -> tuple[Callable[[], scheduler.Pool], float]:
     return lambda: pool or Workers(machine, count), budget
 
 
+def _machine(options: Namespace) -> Machine:
+    threads = whole("threads", options.threads, 1, 1024)
+    return Machine(options.device.lower(), options.precision.lower(), threads, compile=not options.no_compile)
+
+
 def _work(jobs: list[Job], options: Namespace) -> Store | None:
     """Make the records and return their store; or, for a dry run, list what is missing."""
     pool, budget = launching(options)
     if options.dry_run:
         store = Store()
-        store.fingerprints |= data.choose_fingerprints([job for job in jobs if job.run.dataset not in NAMED], store)
+        data.read_without_downloading(jobs, store)
+        pairing.settle(jobs, store, lambda: _machine(options).offer(has_gpu=True))
         if options.retrain:
             _list(dict.fromkeys(with_inputs(jobs), 1.0))
         else:
             _list({job: 1 - share_done(job, store) for job in missing(jobs, store)})
         return None
     store = scheduler.fresh_store() if options.retrain else Store()
-    if left := scheduler.ensure(jobs, store, pool, budget):
+    again = f"DLM_RUNS={store.folder} and no --retrain" if options.retrain else "the same command"
+    try:
+        left = scheduler.ensure(jobs, store, pool, budget)
+    except KeyboardInterrupt:
+        raise KeyboardInterrupt(again) from None
+    if left:
         cause = "the budget is spent" if scheduler.may_train() else "DLM_TRAIN=0 forbids training"
-        again = f"DLM_RUNS={store.folder} and no --retrain" if options.retrain else "the same command"
         say(f"{len(left)} jobs are left, as {cause}; {again} resumes them.")
     return store
 

@@ -21,9 +21,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print("dlm:", *str(problem).split(), file=sys.stderr)
         return 2 if isinstance(problem, InputError) else 1
     except OSError as error:
-        print(f"dlm: {error.filename}: {error.strerror}; mend that, or choose another place", file=sys.stderr)
+        where = f"{error.filename}: " if error.filename else ""
+        print(f"dlm: {where}{error.strerror or error}; fix that, or choose another place", file=sys.stderr)
         return 2
-    except KeyboardInterrupt:
-        print("dlm: interrupted; the same command resumes", file=sys.stderr)
+    except KeyboardInterrupt as interrupt:  # it may carry the way to resume
+        print(f"dlm: interrupted; {str(interrupt) or 'the same command'} resumes", file=sys.stderr)
         return 130
     return 0

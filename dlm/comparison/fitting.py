@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset
 
-from dlm import likelihoods, training
+from dlm import likelihoods, schedules, training
 from dlm.comparison import baselines, scoring, side_by_side
 from dlm.comparison.scoring import Fitted, Pair
 from dlm.comparison.trial import BOOSTING, LINEAR, PLAIN, Fit, Trial
@@ -69,7 +69,7 @@ def _fit(trial: Trial, fits: list[Fit], train: Pair, validation: Pair, classes: 
         "seed": fits[0].split,
         "epochs": plan.rounds,
         "lr": plan.lr,
-        "schedule": lambda done: min(1, 1 / plan.rounds + 5 * done) * training.SCHEDULES["cosine"](done),
+        "schedule": lambda done: min(1, 1 / plan.rounds + 5 * done) * schedules.BY_NAME["cosine"](done),
         "prior_variance": PRIOR_VARIANCE,
         "examples": len(train[1]),
         "likelihood": likelihoods.categorical if classes else likelihoods.gaussian,

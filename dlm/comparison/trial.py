@@ -43,6 +43,7 @@ class Trial:
     kind: ClassVar[str] = "trial"
     inputs: ClassVar[tuple[Run, ...]] = ()
     maker: ClassVar[str] = "dlm.comparison.fitting"
+    own_code: ClassVar[list[tuple[str, str]]] = []
     uses_gpu: ClassVar[bool] = True
 
     @property

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +12,7 @@ from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, Dataset, IterableDataset, RandomSampler, default_collate
 
 from dlm.engine import nested
-from dlm.engine.randomness import global_stream
+from dlm.engine.randomness import global_stream, stream
 
 Data = Sequence[Any] | Mapping[str, Any] | Dataset[Any] | DataLoader[Any]
 Batch = list[Any]  # a module's inputs, then the targets. Each is a tensor, or a dict of tensors.
@@ -60,6 +61,17 @@ class Batches:
             return self._count(self.data)
         return nested.length(self.data) if isinstance(self.data, list) else len(self.data)
 
+    @property
+    def count(self) -> int:
+        """The number of batches in one pass."""
+        if not isinstance(self.data, DataLoader):
+            return len(self._rows(stream(0, "counting")))
+        if not _is_stream(self.data):
+            with suppress(TypeError):  # a sampler need not know its length
+                return len(self.data)
+        with global_stream(0, "counting"):
+            return sum(1 for _ in self.data)
+
     def _count(self, loader: DataLoader[Any]) -> int:
         """An ordinary loader's sampler knows. Any other loader is read once, since its items may be batches."""
         sampler = loader.batch_sampler
@@ -88,6 +100,12 @@ class Batches:
     def _read(self, generator: torch.Generator) -> Iterable[Any]:
         if isinstance(self.data, DataLoader):
             return self.data
+        batches = self._rows(generator)
+        if isinstance(self.data, Dataset):
+            return DataLoader(self.data, batch_sampler=[rows.tolist() for rows in batches])
+        return (_select(self.data, rows) for rows in batches)
+
+    def _rows(self, generator: torch.Generator) -> tuple[Tensor, ...]:
         count, device = self.examples, generator.device
         if self.shuffle:
             order = torch.randperm(count, generator=generator, device=device)
@@ -95,10 +113,7 @@ class Batches:
             order = torch.arange(count, device=device)
         # BatchNorm cannot normalise one example, so a last row that would be alone joins the batch before it.
         end = count - 1 if self.batch_size > 1 else count
-        batches = order.tensor_split(list(range(self.batch_size, end, self.batch_size)))
-        if isinstance(self.data, Dataset):
-            return DataLoader(self.data, batch_sampler=[rows.tolist() for rows in batches])
-        return (_select(self.data, rows) for rows in batches)
+        return order.tensor_split(list(range(self.batch_size, end, self.batch_size)))
 
     def _parts(self, batch: Any) -> Batch:
         inputs, y = _apart(batch)

@@ -4,7 +4,8 @@ import math
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from functools import cached_property
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,10 +17,7 @@ from dlm.engine.fast_cpu import is_alexnet
 from dlm.engine.precision import PRECISIONS
 from dlm.likelihoods import Likelihood
 
-if TYPE_CHECKING:
-    from dlm.training import Step
-
-Objective = Callable[[Tensor], Tensor]
+Objective = Callable[..., Tensor]
 Regularizer = Callable[[Tensor, Tensor], Tensor]
 LARGE_BATCH = 2**20  # numbers in a batch of images: the paper scale has more, and the small scale fewer
 
@@ -41,6 +39,11 @@ class Recipe:
     max_gradient_norm: float | None = None
     examples: int | None = None  # N, if it is not the number of examples in a pass
 
+    @cached_property
+    def inputs(self) -> list[str]:
+        """What the objective takes besides the log-likelihoods."""
+        return objectives.inputs_named(self.objective)
+
     def __post_init__(self) -> None:
         if not 0 <= self.eta < math.inf:
             raise ValueError(f"eta must be a finite number from 0 up, not {self.eta}")
@@ -52,16 +55,16 @@ class Recipe:
 
 
 class Eager:
-    """Leaves the gradient of a batch's objective in the posterior, and returns the numbers that an epoch reports."""
+    """Runs a ``training.Step``: leaves a batch's gradient in the posterior, and returns the numbers to report."""
 
-    def __init__(self, step: "Step") -> None:
+    def __init__(self, step: Any) -> None:
         self.step, self.q = step, step.q
 
-    def __call__(self, noise: Tensor, batch: Batch) -> Tensor:
+    def __call__(self, noise: Tensor, batch: Batch, progress: float = 0.0) -> Tensor:
         self.q.zero_grad()
         if self._is_heavy_on_activations(batch[0]) and objectives.is_mean_over_draws(self.step.recipe.objective):
             return self._draw_by_draw(noise, batch)
-        return self.step(noise, batch)
+        return self.step(noise, batch, progress)
 
     def _is_heavy_on_activations(self, x: Any) -> bool:
         """Whether holding one sample's activations at a time saves more than handling the weights for each costs."""
@@ -72,7 +75,7 @@ class Eager:
         """The same gradient, with each draw's activations freed before the next draw makes its own."""
         rows = []
         for draw in noise.split(1):
-            log_lik = self.step.evaluate(draw, batch)
+            log_lik, _ = self.step.evaluate(draw, batch)
             (self.step.recipe.objective(log_lik) / len(noise)).backward()
             rows.append(log_lik.detach())
         objective, report = self.step.reduce(torch.cat(rows))
@@ -89,7 +92,7 @@ class Compiled(Eager):
     A model that does not compile runs eagerly. Any other failure stops: a broken capture can leave its stream behind.
     """
 
-    def __init__(self, step: "Step") -> None:
+    def __init__(self, step: Any) -> None:
         super().__init__(step)
         q = step.q
         torch.compiler.reset()  # it keeps only eight variants of a function
@@ -104,25 +107,25 @@ class Compiled(Eager):
         self.shapes: list[torch.Size] | None = None
         self.failed = False
 
-    def __call__(self, noise: Tensor, batch: Batch) -> Tensor:
+    def __call__(self, noise: Tensor, batch: Batch, progress: float = 0.0) -> Tensor:
         shapes = [leaf.shape for leaf in nested.leaves(batch) if isinstance(leaf, Tensor)]
         if self.failed or shapes != self.shapes:
             self.shapes = self.shapes or shapes
-            return super().__call__(noise, batch)
+            return super().__call__(noise, batch, progress)
         # The backward pass runs outside autocast. It compiles with the forward pass, so that its errors come there.
         settings = {"backward_pass_autocast": "off", "force_non_lazy_backward_lowering": True}
         try:
             torch.compiler.cudagraph_mark_step_begin()
             self.q.zero_grad()
             with torch._functorch.config.patch(settings):
-                return self.step(noise, batch, network=self._outputs)
+                return self.step(noise, batch, progress, network=self._outputs)
         except (torch._dynamo.exc.TorchDynamoException, torch._dynamo.exc.FailOnRecompileLimitHit) as error:
             cause = _first_line(error)
         except RuntimeError as error:
             cause = _first_line(error)
             raise RuntimeError(f"the compiled step failed ({cause}): use --no-compile, or compile=False") from error
         self.failed = True
-        report = super().__call__(noise, batch)  # an error that is not the compiler's comes again here
+        report = super().__call__(noise, batch, progress)  # an error that is not the compiler's comes again here
         warnings.warn(f"running eagerly: the model does not compile ({cause})", stacklevel=2)
         return report
 

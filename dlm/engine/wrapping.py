@@ -15,6 +15,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from dlm.engine import copying, fast_cpu, nested
 from dlm.engine.batchnorm import Norms
 from dlm.engine.randomness import global_stream
+from dlm.engine.sharing import Sharing
 
 HALF = (torch.float16, torch.bfloat16)
 ALIGNMENT = 4  # float32 weights in 16 bytes: some GPU kernels fail on a tensor that starts in between
@@ -65,6 +66,7 @@ class Wrapped:
         self.frozen: list[nn.Module] = []  # layers that must not write to theirs
         self.unexamined: dict[nn.Module, bool] = {}  # layers with buffers, and whether each may learn them
         self.training, self.batch_statistics, self.checkpoints = module.training, False, False
+        self.weights, self.sharing = sum(weight.numel() for weight in module.parameters()), Sharing()
         discarded = False
         for layer, frozen in _layers(self.module):
             learns = not frozen and (not keep_statistics or _is_spectral_norm(layer))
@@ -128,6 +130,19 @@ class Wrapped:
             names = [self.norms.prefixes[layer] + name for layer in self.writers for name in layer._buffers]
             self.statistics |= {name: state[name].detach() for name in names if name in state}
         return results
+
+    def may_share(self, sampled: int) -> bool:
+        """Whether some work may be the same for all samples. In training, each has its own dropout."""
+        is_plain_pass = not (self.training or self.checkpoints or self.batch_statistics or self.unexamined)
+        return is_plain_pass and sampled < self.weights and not torch.compiler.is_compiling()
+
+    def call_together(
+        self, named: Callable[[Tensor], dict[str, Tensor]], thetas: Tensor, inputs: Any, options: dict[str, Any]
+    ) -> Any:
+        """The stacked outputs under ``thetas``, with shared work done once; or None if that gains nothing."""
+        return self.sharing.outputs(
+            self.module, lambda theta, batch: self.call(named(theta), *batch), thetas, (inputs, options)
+        )
 
     def call_each(
         self, draws: Callable[[], list[dict[str, Tensor]]], inputs: tuple[Any, ...], options: dict[str, Any]

@@ -8,6 +8,7 @@ import torch
 from dlm.datasets.loading import Description
 from dlm.engine import weights
 from dlm.jobs.arithmetic import Arithmetic
+from dlm.jobs.record import Probe
 from dlm.jobs.run import Run
 from dlm.jobs.store import Store
 from dlm.posterior import MeanField
@@ -32,12 +33,13 @@ class Checkpoint:
     data: Description
     inputs: list[str]  # the digest of the parent's weights
     arithmetic: Arithmetic
+    probes: list[Probe]  # launching compares them with the user's code as it is then
 
     def save(self, q: MeanField, optimizer: torch.optim.Adam, log: Log) -> None:
         tensors = q.state_dict()
         for index, state in optimizer.state_dict()["state"].items():
             tensors |= {f"adam.{index}.{name}": value for name, value in state.items()}
-        basis = {"data": asdict(self.data), "inputs": self.inputs, "arithmetic": self.arithmetic}
+        basis = {"data": asdict(self.data), "inputs": self.inputs, "arithmetic": self.arithmetic, "probes": self.probes}
         weights.write(self.store.path(self.run, "checkpoint"), tensors, basis=basis, log=vars(log))
 
     def resume(self, q: MeanField, optimizer: torch.optim.Adam) -> Log | None:

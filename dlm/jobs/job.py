@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
+from dlm.jobs.record import Probe
 from dlm.jobs.run import Run
 
 if TYPE_CHECKING:
@@ -19,6 +20,7 @@ class Outcome:
     data: Description
     values: dict[str, Any]  # with a posterior: its test_nll, curves and training
     inputs: list[str] = field(default_factory=list)  # the digests of the weights that it used
+    probes: list[Probe] = field(default_factory=list)  # of the user's code
     posterior: MeanField | None = None
     earlier_seconds: float = 0.0  # before the checkpoint that it resumed from
 
@@ -39,6 +41,10 @@ class Job(Protocol):
     @property
     def inputs(self) -> tuple[Run, ...]:
         """The runs whose final weights it needs."""
+
+    @property
+    def own_code(self) -> list[tuple[str, str]]:
+        """The kind and the name of each function of the user's that it trains with."""
 
     @property
     def uses_gpu(self) -> bool:

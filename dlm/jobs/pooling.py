@@ -1,14 +1,13 @@
 """One run or several as one predictor: its scores by the number of draws, before and after a temperature."""
 
-import math
 from collections.abc import Sequence
 from statistics import fmean
 from typing import Any
 
 import torch
-from scipy.optimize import minimize_scalar
 from torch import Tensor
 
+from dlm.calibration import best_temperature
 from dlm.jobs.prepared_run import PreparedRun
 from dlm.jobs.record import columns
 from dlm.jobs.scales import TEST_SIZES
@@ -39,7 +38,7 @@ def scores(prepared: PreparedRun, posteriors: Sequence[MeanField]) -> dict[str, 
 
     def of_group(draws: slice) -> dict[str, float]:
         log_p, fitted_on = (log_mean_exp(part[:, draws].flatten(0, 1)).double() for part in (test, choice))
-        temperature = best_temperature(fitted_on, choice_y)
+        temperature = best_temperature(lambda divisor: nll(fitted_on / divisor, choice_y))
         return {
             "test_nll": nll(log_p, y),
             "accuracy": (log_p.argmax(-1) == y).double().mean().item(),
@@ -57,9 +56,3 @@ def scores(prepared: PreparedRun, posteriors: Sequence[MeanField]) -> dict[str, 
 
 def nll(logits: Tensor, y: Tensor) -> float:
     return torch.nn.functional.cross_entropy(logits, y).item()
-
-
-def best_temperature(log_p: Tensor, y: Tensor) -> float:
-    """The divisor of the log-probabilities that gives the lowest loss."""
-    found = minimize_scalar(lambda log_t: nll(log_p / math.exp(log_t), y), bounds=(-3, 3), method="bounded")
-    return math.exp(found.x)

@@ -1,6 +1,5 @@
 """A Run's data as tensors on a device, its network, and the protocol's frozen passes."""
 
-import inspect
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,16 +9,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from dlm import evaluation, likelihoods, networks, objectives, regularizers
+from dlm import evaluation, likelihoods, objectives, regularizers
 from dlm.datasets.catalog import IMAGE_SETS, NAMED
 from dlm.datasets.preprocessing import Preprocessing
 from dlm.datasets.splits import SIDE, Array, Split
 from dlm.engine import weights
 from dlm.engine.batches import Batches
 from dlm.engine.randomness import CPU, global_stream, stream
-from dlm.jobs import user_code
+from dlm.jobs.building import build_network
 from dlm.jobs.run import Run
-from dlm.jobs.scales import ETA, SCALES, SMOOTHING, TEST_SAMPLES, TRAIN_SAMPLES
+from dlm.jobs.scales import ETA, SMOOTHING, TEST_SAMPLES, TRAIN_SAMPLES
 from dlm.jobs.store import Store
 from dlm.posterior import MeanField
 from dlm.support.errors import InputError, RunError
@@ -89,14 +88,22 @@ class PreparedRun:
         """The start of ``run``. A user's network keeps its own initial means."""
         with global_stream(run.seed, "network"):
             network = build_network(run.network, run.scale, self.test.data[0][:2].cpu(), self.subset.classes)
-        q = MeanField(network, bayesian=[] if run.plain else None)
+        try:
+            q = MeanField(network, bayesian=[] if run.plain else run.bayesian.split(",") if run.bayesian else None)
+        except ValueError as error:
+            raise InputError(str(error)) from None
         q.batch_statistics, q.likelihood = True, self.likelihood  # the protocol's BatchNorm uses the batch's statistics
         with torch.no_grad():
-            mu, rho = torch.randn(2, len(means(q)), generator=stream(run.seed, "start"))
-            if not run.plain:
-                q.rho.copy_(-5 + 0.1 * rho)
+            # Every weight has the same start, whichever layers are Bayesian.
+            sampled = q.by_name(q.mu)
+            trainable = ((name, weight) for name, weight in network.named_parameters() if weight.requires_grad)
+            is_sampled = torch.cat([torch.full((weight.numel(),), name in sampled) for name, weight in trainable])
+            mu, rho = torch.randn(2, len(is_sampled), generator=stream(run.seed, "start"))
+            q.rho.copy_(-5 + 0.1 * rho[is_sampled])
             if ":" not in run.network:
-                means(q).copy_(run.start_deviation * mu)
+                q.mu.copy_(run.start_deviation * mu[is_sampled])
+                if q.plain is not None:
+                    q.plain.copy_(run.start_deviation * mu[~is_sampled])
         return q.to(self.device)
 
     def trained(self, run: Run, store: Store) -> MeanField:
@@ -128,7 +135,8 @@ class PreparedRun:
         scores = self.score(self.outputs(q, self.test, TEST_SAMPLES, "test", epoch))
         results = self.outputs(q, self.frozen, TRAIN_SAMPLES, "train", epoch)
         log_lik = evaluation.log_likelihoods(results, self.likelihood)
-        kl = regularizers.kl(q.mu.double(), q.variance.double()).item() / self.train.examples
+        kl = regularizers.kl(q.mu.double(), q.variance.double(), prior_variance=self.run.prior_variance).item()
+        kl /= self.train.examples
         elbo, dlm = (loss(log_lik).item() + self.log_unit for loss in (objectives.elbo_loss, objectives.dlm_loss))
         return {
             "test_nll": scores.pop("nll"),
@@ -146,26 +154,4 @@ class PreparedRun:
 
 def means(q: MeanField) -> Tensor:
     """A posterior's means, or a plain network's weights."""
-    return q.mu if q.plain is None else q.plain
-
-
-def build_network(name: str, scale: str, x: Tensor, classes: int) -> nn.Module:
-    """Ours or a user's, checked on the two examples in ``x``."""
-    width = SCALES[scale].resnet_width if name == "preresnet20" else SCALES[scale].width
-    offered = {"width": width, "features": x[0].numel()}
-    offered |= {"size": x.shape[-1], "channels": x.shape[1]} if x.ndim == 4 else {}
-    outputs = classes or 2  # for regression, a mean and a log deviation
-    build = user_code.load(name) if ":" in name else getattr(networks, name)
-    try:
-        accepted = inspect.signature(build).parameters
-        network = build(outputs, **{key: value for key, value in offered.items() if key in accepted})
-        with torch.no_grad():  # this also gives lazy layers their shapes
-            shape = tuple(network.eval()(x.to(next(network.parameters()).dtype)).shape)
-    except Exception as error:  # the user's code
-        raise InputError(
-            f"{name} fails on inputs shaped {tuple(x.shape)} ({type(error).__name__}: {error}): "
-            "it must be a function of the number of outputs that returns an nn.Module"
-        ) from None
-    if shape not in ([(2, outputs)] if classes else [(2,), (2, 1), (2, 2)]):
-        raise InputError(f"{name} gives outputs shaped {shape} for 2 examples; they must be (2, {outputs})")
-    return network
+    return q.mu if len(q.mu) or q.plain is None else q.plain

@@ -1,7 +1,9 @@
 """What a finished job leaves behind, and its form in a file."""
 
+import hashlib
 import json
-from dataclasses import asdict, dataclass, fields
+import math
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from types import GenericAlias
 from typing import Any
@@ -13,6 +15,7 @@ from dlm.support.errors import InputError
 
 FORMAT = 1
 Columns = dict[str, list[float]]
+Probe = dict[str, Any]  # a user's function by its kind and name, and its values on the fixed inputs of a setting
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +46,7 @@ class Record:
     data: Description
     inputs: list[str]  # the digests of the weights that it started from or measured
     made: Provenance
+    probes: list[Probe] = field(default_factory=list)
 
     @property
     def kind(self) -> str:
@@ -57,7 +61,9 @@ class Record:
     def describe(self) -> dict[str, Any]:
         """The entries of its file: the result first, then where it came from."""
         entries = asdict(self)
-        origin = {name: entries.pop(name) for name in ("seconds", "data", "inputs", "made")}
+        origin = {name: entries.pop(name) for name in ("seconds", "data", "inputs", "made", "probes")}
+        if not self.probes:
+            del origin["probes"]
         return {"format": FORMAT, **entries, **origin}
 
 
@@ -73,6 +79,12 @@ class RunRecord(Record):
     @property
     def kind(self) -> str:
         return "run"
+
+    @property
+    def version(self) -> str:
+        """A digest of the files of the user's code. It is empty if the run had none."""
+        sources = "".join(probe["source"] for probe in self.probes if ":" in probe["name"])
+        return sources and hashlib.sha256(sources.encode()).hexdigest()[:8]
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -123,7 +135,8 @@ def _parse(entries: dict[str, Any], key: str) -> Record:
         raise ValueError(f"it belongs to {entries['key']}")
     kind = RunRecord if "run" in entries else MeasurementRecord
     nested: dict[str, Any] = {"data": Description(**entries["data"]), "made": Provenance(**entries["made"])}
-    record = kind(**{field.name: entries[field.name] for field in fields(kind)} | nested)
+    entries.setdefault("probes", [])
+    record = kind(**{each.name: entries[each.name] for each in fields(kind)} | nested)
     for part in record, record.made:
         _check_types(part)
     if not isinstance(record.kind, str) or not isinstance(record.settings["dataset"], str):
@@ -136,10 +149,16 @@ def _parse(entries: dict[str, Any], key: str) -> Record:
 
 
 def _check_types(entries: Record | Provenance) -> None:
-    for field in fields(entries):
-        wanted: Any = field.type.__origin__ if isinstance(field.type, GenericAlias) else field.type
-        if not isinstance(getattr(entries, field.name), int | float if wanted is float else wanted):
-            raise ValueError(f"its {field.name} is of the wrong type")
+    for each in fields(entries):
+        wanted: Any = each.type.__origin__ if isinstance(each.type, GenericAlias) else each.type
+        if not isinstance(getattr(entries, each.name), int | float if wanted is float else wanted):
+            raise ValueError(f"its {each.name} is of the wrong type")
+
+
+def agree(first: Probe, second: Probe) -> bool:
+    """Whether two probes have the same values, within rounding."""
+    a, b = first["values"], second["values"]
+    return len(a) == len(b) and math.dist(a, b) <= 1e-5 * math.hypot(*a)
 
 
 def late(curves: Columns, name: str) -> float:

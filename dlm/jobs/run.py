@@ -41,6 +41,13 @@ def function_setting(default: str, known: Collection[str]) -> Any:
     return setting(default, f"{', '.join(known)}, or package.module:function", partial(user_code.name_of, known=known))
 
 
+def _layers(name: str, value: Any) -> str:
+    layers = value if isinstance(value, list | tuple) else str(value).split(",")
+    if not (text := ",".join(sorted(filter(None, (str(layer).strip() for layer in layers))))):
+        raise InputError(f"{name} names no layer: for a deterministic network, use plain")
+    return text
+
+
 @dataclass(frozen=True)
 class Run:
     """One training run. A field at its default stays out of the key, so defaults never change."""
@@ -51,10 +58,10 @@ class Run:
     objective: str = function_setting("elbo", objectives.BY_NAME)
     seed: int = setting(0, "sets the start, the batches and the noise", partial(whole, low=0))
     epochs: int | None = setting(None, "default: the scale's", partial(whole, low=1, high=10**6))
-    lr: float | None = setting(None, "Adam's rate; default: the scale's", positive)
+    lr: float | None = setting(None, "Adam's learning rate; default: the scale's", positive)
     batch_size: int | None = setting(None, "default: the scale's", partial(whole, low=2))
     eta: float = setting(0.1, "the regularizer's weight", partial(number, low=0))
-    samples: int = setting(5, "M, the draws in each step", partial(whole, low=1, high=1000))
+    samples: int = setting(5, "M, the weight samples in each step", partial(whole, low=1, high=1000))
     regularizer: str = function_setting("kl", regularizers.BY_NAME)
     smoothing: float = setting(0.0, "a of eq. (8)", partial(number, low=0, high=0.5))
     smooth_after: bool = setting(False, "smooth the elbo loss as the authors' code does", lambda _, value: bool(value))
@@ -63,18 +70,25 @@ class Run:
         "code", "that cap: code (0.083) or paper (0.25)", partial(one_of, known=VARIANCE_BOUNDS)
     )
     power: float = setting(0.5, "t of the objective power, from elbo (0) to dlm (1)", partial(number, low=0, high=1))
-    start_std: float | None = setting(None, "the deviation of the starting means; default: the scale's", positive)
+    start_std: float | None = setting(
+        None, "the standard deviation of the starting means; default: the scale's", positive
+    )
     target: str | None = setting(None, "the column of your table to predict", lambda _, value: str(value))
     task: str | None = setting(None, f"{' or '.join(TASKS)}; default: inferred", partial(one_of, known=TASKS))
     parent: "Run | None" = setting(None, "continue this objective's usual run of the seed")
     train_size: int | None = setting(None, "exactly this many training rows, not the scale's", partial(whole, low=2))
     steps: int | None = setting(None, "with a train size: this many steps, not whole epochs", partial(whole, low=1))
     schedule: str = setting(
-        "constant", "constant, or anneal: the rate rises over 40 steps and falls to 0", partial(one_of, known=SCHEDULES)
+        "constant",
+        "constant, or anneal: the learning rate rises over 40 steps and falls to 0",
+        partial(one_of, known=SCHEDULES),
     )
-    plain: bool = setting(False, "a plain network: no posterior, and one pass a step", lambda _, value: bool(value))
+    plain: bool = setting(
+        False, "a deterministic network: no posterior, and one pass a step", lambda _, value: bool(value)
+    )
     prior_variance: float = setting(0.05, "of each weight, in the regularizer kl", positive)
     flip: bool = setting(False, "mirror half of your own images in training", lambda _, value: bool(value))
+    bayesian: str | None = setting(None, "only these layers get a posterior, such as 5 or 3,5; default: all", _layers)
 
     kind: ClassVar[str] = "run"
     maker: ClassVar[str] = "dlm.jobs.trainer"
@@ -117,11 +131,15 @@ class Run:
             raise InputError("prior_variance applies to the regularizer 'kl' alone: leave it out")
         if self.smoothing and self.objective not in objectives.BY_NAME:
             raise InputError("smoothing applies to dlm's own objectives: smooth inside yours")
-        of_a_posterior = self.objective, self.regularizer, self.samples, self.bound
-        if self.plain and of_a_posterior != (Run.objective, Run.regularizer, Run.samples, Run.bound):
-            raise InputError("a plain network has no posterior: leave out objective, regularizer, samples and bound")
+        of_a_posterior = self.objective, self.regularizer, self.samples, self.bound, self.bayesian
+        if self.plain and of_a_posterior != (Run.objective, Run.regularizer, Run.samples, Run.bound, Run.bayesian):
+            raise InputError(
+                "a plain network has no posterior: leave out objective, regularizer, samples, bound and bayesian"
+            )
         if self.parent and self.parent.plain != self.plain:
             raise InputError("a plain network and a posterior cannot continue each other")
+        if self.parent and self.parent.bayesian != self.bayesian:
+            raise InputError("a continuation needs the same Bayesian layers as its parent")
         if self.steps and (self.epochs or not self.train_size):
             raise InputError("steps takes the place of epochs, and needs a train_size")
         if self.parent and (self.parent.cell, self.parent.train_size) != (self.cell, self.train_size):
@@ -204,6 +222,10 @@ class Run:
         """What the runs have in common that share their start, batches and noise."""
         return self.group, self.network, self.seed
 
+    @property
+    def own_code(self) -> list[tuple[str, str]]:
+        return user_code.own({kind: getattr(self, kind) for kind in ("network", "objective", "regularizer")}.items())
+
     def subset(self) -> "Subset":
         """Read the rows that it trains and is tested on."""
         from dlm.datasets import loading
@@ -218,6 +240,8 @@ class Run:
         changed = {f.name: value for f in fields(self) if (value := getattr(self, f.name)) != f.default}
         for name in "dataset", "target", "task", "scale":
             changed.pop(name, None)  # the group stands for them
+        if "prior_variance" in changed:  # earlier records of such runs hold the KL divergence from the usual prior
+            changed["kl"] = "from its own prior"
         for name in changed.keys() & {"network", "objective", "regularizer"}:
             changed[name] = source_id(changed[name])
         if self.parent:
@@ -243,6 +267,7 @@ class Measurement:
     inputs: tuple[Run, ...]
 
     maker: ClassVar[str] = "dlm.jobs.measurements"
+    own_code: ClassVar[list[tuple[str, str]]] = []  # its runs answer for theirs
     uses_gpu: ClassVar[bool] = True
 
     @property

@@ -31,6 +31,7 @@ class Store:
     fingerprints: dict[str, str] = field(default_factory=dict)
     arithmetic: dict[tuple[str, str, int], Arithmetic] = field(default_factory=dict)  # likewise, by Run.pairing
     said: set[str] = field(default_factory=set, repr=False, compare=False)  # the notes that the user has had
+    has_used_local_work: bool = field(default=False, init=False, compare=False)  # in a look-up, so far
     _newest: dict[str, str] = field(default_factory=dict, init=False, repr=False, compare=False)  # a cache
 
     @property
@@ -52,9 +53,12 @@ class Store:
     def find(self, job: Job) -> Record | None: ...
     def find(self, job: Job) -> Record | None:
         """The job's record, if it was made with the data and the arithmetic in use, from the weights now stored."""
-        for _, record in self.stored(job.key):
+        for path, record in self.stored(job.key):
+            self.has_used_local_work |= path.parent != self.published
             is_paired = self.arithmetic_for(job).allows(record.made.arithmetic)
-            if is_paired and record.data.fingerprint == self.fingerprint(job.run):
+            is_on_this_data = record.data.fingerprint == self.fingerprint(job.run)
+            self.has_used_local_work |= not (is_paired and is_on_this_data)
+            if is_paired and is_on_this_data:
                 inputs = [self.find(run) for run in job.inputs]
                 if record.inputs == [found.weights if found else None for found in inputs]:
                     return record

@@ -3,18 +3,14 @@
 import math
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
-from itertools import islice
 
 import torch
-from torch import Tensor
 
 from dlm import objectives, regularizers, training
 from dlm.engine import weights
-from dlm.engine.batches import Batches
 from dlm.engine.step import Objective, Recipe, Regularizer
-from dlm.jobs import user_code
+from dlm.jobs import probes, user_code
 from dlm.jobs.checkpoint import Checkpoint, Log
 from dlm.jobs.job import Outcome
 from dlm.jobs.machine import Machine
@@ -24,10 +20,9 @@ from dlm.jobs.run import VARIANCE_BOUNDS, Run
 from dlm.jobs.scales import is_evaluated
 from dlm.jobs.store import Store
 from dlm.posterior import MeanField
-from dlm.support.errors import InputError
+from dlm.schedules import Clock
 
 CHECKPOINT_SHARE = 0.05  # of the time, at most, goes to writing checkpoints
-WARM_UP = 40  # steps
 
 
 def make(run: Run, store: Store, machine: Machine, deadline: float) -> Outcome | None:
@@ -37,7 +32,13 @@ def make(run: Run, store: Store, machine: Machine, deadline: float) -> Outcome |
     store.check_unchanged(run, data)
     q = prepared.trained(run.parent, store) if run.parent else prepared.posterior(run)
     inputs = [weights.digest(q.state_dict())] if run.parent else []
-    checkpoint = Checkpoint(run=run, store=store, data=data, inputs=inputs, arithmetic=machine.arithmetic)
+    probed = probes.of_job(run, prepared.test.data[0], prepared.subset.classes)
+    for probe, (kind, name) in zip(probed, run.own_code):
+        if kind != "network":
+            probes.refuse_state(kind, name, probe["setting"])
+    checkpoint = Checkpoint(
+        run=run, store=store, data=data, inputs=inputs, arithmetic=machine.arithmetic, probes=probed
+    )
     optimizer = training.adam(q, run.lr or run.settings.lr)
     log = checkpoint.resume(q, optimizer)
     if log is None:
@@ -61,7 +62,7 @@ def make(run: Run, store: Store, machine: Machine, deadline: float) -> Outcome |
                 return None
     curves = columns(log.curves)
     values = {"test_nll": late(curves, "test_nll"), "curves": curves, "training": columns(log.training)}
-    return Outcome(data=data, values=values, inputs=inputs, posterior=q, earlier_seconds=earlier)
+    return Outcome(data=data, values=values, inputs=inputs, probes=probed, posterior=q, earlier_seconds=earlier)
 
 
 def recipe(q: MeanField, prepared: PreparedRun, *, compile: bool = True) -> Recipe:
@@ -81,12 +82,6 @@ def recipe(q: MeanField, prepared: PreparedRun, *, compile: bool = True) -> Reci
     )
 
 
-def annealed(step: int, steps: int) -> float:
-    """The rate's factor at a step, counted from 0. It rises over 40 steps, and falls in a straight line to 0."""
-    rising = min(WARM_UP, math.ceil(steps / 2))
-    return (step + 1) / rising if step < rising else (steps - step) / (steps - rising)
-
-
 def _epochs(
     q: MeanField, prepared: PreparedRun, step: Recipe, optimizer: torch.optim.Adam, done: int
 ) -> Iterator[dict[str, float]]:
@@ -94,27 +89,20 @@ def _epochs(
     run, batches = prepared.run, prepared.train
     in_epoch = run.steps_in_epoch(batches.examples)
     steps = run.steps or run.length * in_epoch
-    left = range(done * in_epoch, steps)
-    if run.steps:
-        batches = LimitedBatches(**vars(batches), left=len(left))
-    if run.schedule == "anneal":
-        rates = (optimizer.defaults["lr"] * annealed(number, steps) for number in left)
-        optimizer.register_step_pre_hook(lambda *_: optimizer.param_groups[0].update(lr=next(rates)))
-    return training.train(q, batches, step, optimizer, range(run.start + done + 1, run.end + 1))
+    clock = Clock(steps=steps, done=done * in_epoch, anneals=run.schedule == "anneal", is_limit=True)
+    return training.train(q, batches, step, optimizer, range(run.start + done + 1, run.end + 1), clock)
 
 
 def _objective(run: Run) -> Objective:
     options = {name: value for name in ("smoothing", "smooth_after") if (value := getattr(run, name))}
     if run.objective == "power":
         options["t"] = run.power
-    return partial(loaded_objective(run.objective), **options)
+    function = loaded_objective(run.objective)
+    return partial(function, **options) if options else function
 
 
 def loaded_objective(name: str) -> Objective:
-    """Ours, or a user's that has been tried on a small batch."""
-    if name in objectives.BY_NAME:
-        return objectives.BY_NAME[name]
-    return _tried(name, "log-likelihoods shaped (draws, batch)", -torch.linspace(0.1, 1, 10).view(5, 2))
+    return objectives.BY_NAME.get(name) or user_code.load(name)
 
 
 def _regularizer(run: Run, q: MeanField) -> Regularizer:
@@ -122,29 +110,4 @@ def _regularizer(run: Run, q: MeanField) -> Regularizer:
         return lambda *_: q.get_parameter("plain").square().sum() / (2 * run.prior_variance)
     if run.regularizer == "kl":
         return partial(regularizers.kl, prior_variance=run.prior_variance)
-    if run.regularizer in regularizers.BY_NAME:
-        return regularizers.BY_NAME[run.regularizer]
-    return _tried(run.regularizer, "the means and the variances", q.mu, q.variance)
-
-
-def _tried(name: str, takes: str, *arguments: Tensor) -> user_code.Function:
-    function = user_code.load(name)
-    try:
-        function(*(argument.detach().clone().requires_grad_() for argument in arguments)).backward()
-    except Exception as error:  # the user's code
-        raise InputError(
-            f"{name} fails ({type(error).__name__}: {error}): it must be a function from {takes} to one number"
-        ) from None
-    return function
-
-
-@dataclass(kw_only=True)
-class LimitedBatches(Batches):
-    """Gives ``left`` more batches in all, so that a run of so many steps can end in the middle of an epoch."""
-
-    left: int
-
-    def draw(self, generator: torch.Generator, like: Tensor) -> Iterator[list[Tensor]]:
-        for batch in islice(super().draw(generator, like), self.left):
-            self.left -= 1
-            yield batch
+    return regularizers.BY_NAME.get(run.regularizer) or user_code.load(run.regularizer)

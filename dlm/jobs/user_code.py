@@ -3,7 +3,7 @@
 import importlib
 import pickle
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -33,6 +33,11 @@ def name_of(kind: str, value: object, known: Collection[str]) -> str:
     return text if ":" in text else one_of(kind, text, known, ", or give package.module:function")
 
 
+def own(names: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
+    """Of these kinds and names of functions, those that are a user's."""
+    return [(kind, name) for kind, name in names if ":" in name or isinstance(name, Packed)]
+
+
 def _pack(kind: str, function: Function) -> Packed:
     bare = function.func if isinstance(function, partial) else function
     name = getattr(bare, "__name__", type(bare).__name__)
@@ -50,12 +55,7 @@ def load(name: str) -> Function:
     if str(Path.cwd()) not in sys.path:
         sys.path.insert(0, str(Path.cwd()))
     if isinstance(name, Packed):
-        function = pickle.loads(name.pickled)
-        if not name.endswith(function_content.digest(function)):
-            raise InputError(
-                f"{name.partition('@')[0]} uses a module that differs from its file: save it, and import it anew"
-            )
-        return function
+        return pickle.loads(name.pickled)
 
     module, _, attribute = name.rpartition(":")
     before, followed = set(sys.modules), {path.resolve() for path in source_files.local_files(module).values()}

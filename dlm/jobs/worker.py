@@ -50,6 +50,7 @@ def _write(job: Job, outcome: Outcome, store: Store, machine: Machine, seconds: 
         "seconds": outcome.earlier_seconds + seconds,
         "data": outcome.data,
         "inputs": outcome.inputs,
+        "probes": outcome.probes,
         "made": machine.describe(),
     }
     store.set_aside(job, "json", "safetensors")
@@ -58,7 +59,7 @@ def _write(job: Job, outcome: Outcome, store: Store, machine: Machine, seconds: 
         record = MeasurementRecord(measurement=job.describe(), values=outcome.values, **origin)
     else:
         q.save(store.path(job, "safetensors"))
-        digest, count = weights.digest(q.state_dict()), len(q.mu if q.plain is None else q.plain)
+        digest, count = weights.digest(q.state_dict()), len(q.mu) + (0 if q.plain is None else len(q.plain))
         record = RunRecord(run=job.describe(), weights=digest, parameters=count, **outcome.values, **origin)
     store.write(job, record)
     store.path(job, "checkpoint").unlink(missing_ok=True)

@@ -1,9 +1,9 @@
-"""This paper: its variants, studies, claims and verdicts. ``curves`` and ``posterior`` give the stored results."""
+"""This paper: its studies, claims and verdicts. ``curves``, ``posterior`` and ``data`` give the stored results."""
 
 from importlib import import_module
 from typing import Any
 
-__all__ = ["curves", "posterior"]
+__all__ = ["curves", "data", "posterior"]
 
 
 def __getattr__(name: str) -> Any:

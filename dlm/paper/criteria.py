@@ -7,12 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from dlm.jobs.run import Run
 from dlm.jobs.scales import Scale
 from dlm.paper.labelled import Measured, Variant
 from dlm.paper.quantities import MEASURES
 from dlm.paper.results import Results
-from dlm.paper.studies import MAIN, Setting, of_chapter
+from dlm.paper.seeds import Seeds
+from dlm.paper.settings import MAIN, Setting
+from dlm.paper.study import Study
 from dlm.paper.verdicts import Part, Verdict, by_count, by_interval
 from dlm.support.intervals import interval
 
@@ -102,29 +103,32 @@ class Claim:
     """A statement that the runs of a study can support or contradict."""
 
     id: int | str
-    study: str
+    study: Study
     text: str
     comparisons: Sequence[Comparison] | Callable[[Scale], Sequence[Comparison]]
     _: KW_ONLY
     settings: Sequence[Setting] = (MAIN,)  # none, for mathematics
     pooled: bool = False  # one verdict over all its settings, in place of one for each
     enough: int | None = None  # this many supported parts of each name suffice, if none is contradicted
-    own_seeds: Callable[[Run], range] | None = None  # if they are not the study's
+    own_seeds: Seeds | None = None  # if they are not the study's
     about_size: bool = False  # so it is judged at the paper's scale only
     our_test: bool = False  # the paper asserts or implies it without an experiment
-    not_at: Sequence[str] = ()  # scales that it lacks, or whose runs are older than it and so cannot confirm it
+    not_at: Sequence[str] = ()  # scales at which its settings have no runs, or runs that are older than the claim
 
     def comparisons_at(self, scale: Scale) -> Sequence[Comparison]:
         return self.comparisons(scale) if callable(self.comparisons) else self.comparisons
 
     @property
-    def seeds(self) -> Callable[[Run], range]:
-        """Those fixed beforehand. With fewer, a verdict is provisional."""
-        return self.own_seeds or of_chapter(self.study).seeds
+    def seeds(self) -> Seeds:
+        return self.own_seeds or self.study.seeds
 
     @property
     def chapter(self) -> str:
-        return of_chapter(self.study).chapter or self.study
+        return self.study.chapter or self.study.name
+
+    @property
+    def number(self) -> int:
+        return int(str(self.id).removeprefix("Q"))
 
     @property
     def mark(self) -> str:

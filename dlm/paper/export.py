@@ -25,17 +25,17 @@ def is_export(path: Path) -> bool:
 
 
 def write(records: Sequence[Record], file: TextIO) -> None:
-    rows = [row for record in records for row in _rows(record)]
+    rows = [row for record, label in zip(records, labels.of_records(records)) for row in _rows(record, label)]
     table = pd.DataFrame(rows, columns=HEADER, dtype=object)  # as objects, whole numbers stay whole
     table.to_csv(file, index=False, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
 
 
-def _rows(record: Record) -> list[dict[str, Any]]:
+def _rows(record: Record, label: str) -> list[dict[str, Any]]:
     common = DEFAULTS | record.settings  # a record that is older than a setting has that setting's default
     common |= {
         "key": record.key,
         "kind": record.kind,
-        "variant": labels.of_record(record),
+        "variant": label,
         "parent": labels.of_run(parent) if record.kind == "run" and (parent := record.settings["parent"]) else "",
         **record.made.arithmetic._asdict(),
         "inputs": " ".join(map(str, record.inputs)),

@@ -1,6 +1,7 @@
 """The reader's label for any stored run, from its description alone: a user's files may be gone."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import fields
 from functools import cache
 from typing import Any
@@ -33,7 +34,30 @@ def of_job(description: dict[str, Any]) -> str:
     return " and ".join(dict.fromkeys(map(of_run, description.get("runs", [description]))))
 
 
-def of_record(record: Record) -> str:
+def of_records(records: Sequence[Record]) -> list[str]:
+    """Each record's label. Where a user's code was edited between runs, all versions but the newest say which."""
+    by_weights = {record.weights: record for record in records if isinstance(record, RunRecord)}
+    runs = [
+        record if isinstance(record, RunRecord) else by_weights.get(next(iter(record.inputs), "")) for record in records
+    ]
+    newest = {_kind(run): _version(run) for run in sorted(by_weights.values(), key=lambda run: run.made.at)}
+    return [
+        _of_record(record) + (f" (version {_version(run)})" if run and _version(run) != newest[_kind(run)] else "")
+        for record, run in zip(records, runs)
+    ]
+
+
+def _kind(record: RunRecord) -> str:
+    return json.dumps([of_run(record.run), *(record.run[name] for name in SETTING if name != "seed")])
+
+
+def _version(record: RunRecord) -> str:
+    """Empty for our own code. A record that lacks it stands for a version of its own."""
+    is_own = any(":" in record.run.get(kind, "") for kind in ("network", "objective", "regularizer"))
+    return record.version or record.key[-8:] * is_own
+
+
+def _of_record(record: Record) -> str:
     """A sweep has fits of its own, and so no label."""
     if isinstance(record, RunRecord):
         return of_run(record.run)
@@ -48,7 +72,9 @@ def _own_settings(run: dict[str, Any]) -> dict[str, Any]:
 
 @cache
 def _in_the_book(scale: str) -> dict[str, str]:
-    items = [item for study in STUDIES.values() for item in study.variants_at(SCALES[scale])]
+    items = [
+        item for study in STUDIES.values() for item in (*study.variants_at(SCALES[scale]), *(study.elsewhere or ()))
+    ]
     runs = [run for item in items for run in (item.of if isinstance(item, Measured) else [item])]
     labels: dict[str, str] = {}
     for variant in runs:

@@ -10,13 +10,12 @@ import pandas as pd
 from dlm.jobs.record import RunRecord
 from dlm.jobs.run import Run
 from dlm.jobs.store import Store
-from dlm.paper import labels, scoreboard
-from dlm.paper.claims import CLAIMS
+from dlm.paper import campaign, labels, scoreboard
 from dlm.paper.labelled import curve_rows
-from dlm.paper.questions import QUESTIONS
 from dlm.paper.results import Results
+from dlm.paper.studies import CLAIMS, QUESTIONS
 from dlm.support.errors import InputError
-from dlm.support.paths import PUBLISHED
+from dlm.support.paths import HAS_BOOK, PUBLISHED
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -31,12 +30,25 @@ class Data(NamedTuple):
     test: tuple[Tensor, Tensor]
 
 
+def data(dataset: str = "cifar10", scale: str = "small", **table: Any) -> Data:
+    """A data set's ``train`` and ``test`` parts, each ``(x, y)``, prepared as a run at that scale sees them.
+
+    This downloads the data set if need be. For a table of your own, add its ``target`` and ``task``.
+    """
+    from dlm.jobs.prepared_run import PreparedRun
+
+    prepared = PreparedRun(Run(dataset, scale=scale, **table))
+    return Data(tuple(prepared.train.data), tuple(prepared.test.data))
+
+
 def curves(dataset: str = "cifar10", network: str | None = None, scale: str = "small", **table: Any) -> pd.DataFrame:
     """The learning curves of every stored run in a setting, yours included.
 
     There is a row for each ``variant``, ``seed`` and evaluated ``epoch``, and a float column for each measure.
     ``variant`` is the reader's label, so ``"DLM"`` is the usual run alone. A continuation names its ``parent``, and
     counts its epochs from 0. For a table of your own, add its ``target`` and ``task``.
+
+    If you have edited your code, the runs of its earlier versions have labels of their own.
     """
     rows = [
         {"variant": label, "parent": record.run["parent"] and labels.of_run(record.run["parent"]), "seed": seed, **row}
@@ -64,9 +76,16 @@ def posterior(
     kept = {name: (each, path) for name, each in _runs(base, store).items() if (path := store.weights_of(each))}
     if (variant, seed) not in kept:
         others = ", ".join(f"{label!r} with seed {number}" for label, number in sorted(kept)) or "none"
-        raise InputError(f"no weights are stored for {variant!r} with seed {seed}: use dlm train. There are: {others}")
+        advice, record = "Train that run with dlm train.", _runs(base, store).get((variant, seed))
+        if not HAS_BOOK and record and not record.probes and campaign.keeps_weights(Run.from_description(record.run)):
+            advice = f"Copy book/results/{record.key}.* from the project's repository to {store.folder}."
+        raise InputError(
+            f"No weights are stored for {variant!r} with seed {seed}. {advice} These have weights: {others}"
+        )
     record, path = kept[variant, seed]
-    run = base.but(**{name: record.run[name] for name in ("seed", "plain", "train_size") if name in record.run})
+    run = base.but(
+        **{name: record.run[name] for name in ("seed", "plain", "train_size", "bayesian") if name in record.run}
+    )
     prepared = PreparedRun(run)
     if prepared.subset.describe().fingerprint != record.data.fingerprint:
         raise InputError(f"your {dataset} is not the copy that {record.key} was trained on: train it on yours")
@@ -99,4 +118,5 @@ def _runs(base: Run, store: Store) -> dict[tuple[str, int], RunRecord]:
     if not found:
         raise InputError(f"no run of {base.network} on {base.dataset} is stored at the {base.scale} scale")
     weights = {record.weights for record in found}
-    return {(labels.of_run(each.run), each.run["seed"]): each for each in found if weights.issuperset(each.inputs)}
+    found = [record for record in found if weights.issuperset(record.inputs)]
+    return {(label, record.run["seed"]): record for label, record in zip(labels.of_records(found), found)}

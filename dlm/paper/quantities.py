@@ -28,7 +28,6 @@ MEASURES = {
     "sigma_max": "largest deviation",
 }
 SCORES = ("test_nll", "accuracy", "brier", "calibration_error", "rmse")
-PRIOR_VARIANCE = 0.05
 LEARNT = 0.05  # nats by which a test loss must fall
 NARROW = 0.001  # nats of disagreement, below which the two objectives are nearly one function
 
@@ -47,12 +46,6 @@ def loss_with(results: Results, variant: Variant, draws: int | None) -> pd.Serie
 
 def gap_with(results: Results, draws: int, elbo: Variant = ELBO, dlm: Variant = DLM) -> pd.Series:
     return loss_with(results, dlm, draws) - loss_with(results, elbo, draws)
-
-
-def overfitting(results: Results, variant: Variant) -> pd.Series:
-    """The test loss minus the training loss, both with 100 draws and no augmentation."""
-    training = results.value(variants.on_training_set(variant), "train_nll", samples=100)
-    return loss_with(results, variant, 100) - training
 
 
 def disagreement(results: Results, variant: Variant) -> pd.Series:
@@ -89,8 +82,8 @@ def kl_parts(results: Results, variant: Variant) -> pd.DataFrame:
     if not (records := results.records(variant)):
         return pd.DataFrame(columns=["seed", "epoch", "kl_term", "means", "variances"])
     rows = results.of(variant)
-    examples = next(iter(records.values())).data.train
-    kl_term, means = ETA * rows["kl"], ETA * rows["mu_norm"] ** 2 / (2 * PRIOR_VARIANCE * examples)
+    examples, prior = next(iter(records.values())).data.train, variant.job(results.base).prior_variance
+    kl_term, means = ETA * rows["kl"], ETA * rows["mu_norm"] ** 2 / (2 * prior * examples)
     return rows[["seed", "epoch"]].assign(kl_term=kl_term, means=means, variances=kl_term - means)
 
 
@@ -152,14 +145,6 @@ def swap_effect(results: Results, half: str) -> pd.Series:
     return sum(loss(DLM, rest) - loss(ELBO, rest) for rest in (ELBO, DLM)) / 2
 
 
-def keeps_usual_signs(results: Results) -> pd.Series:
-    """Whether DLM minus ELBO has the sign of most seeds in the test loss and in both objectives."""
-    measures = ("test_nll", "dlm_objective", "elbo_objective")
-    differences = pd.DataFrame({name: results.above(DLM, ELBO, name) for name in measures})
-    positive = differences.dropna() > 0
-    return (positive == (positive.mean() > 0.5)).all(axis="columns")
-
-
 def follows_test_loss(results: Results, path: Measured, measure: str) -> pd.Series:
     """Whether, from the start of the path to its end, the measure moves the way the test loss does."""
     return results.change(path, measure) * results.change(path, "test_nll") > 0
@@ -183,15 +168,6 @@ def eta_range(results: Results, loss: str, paths: Sequence[Measured] = FIGURE_3)
                 high = 0.0
         ranges[seed] = low, high
     return pd.DataFrame(list(ranges.values()), pd.Index(list(ranges), dtype=int, name="seed"), ["low", "high"])
-
-
-def only_elbo_aligns(results: Results) -> pd.Series:
-    """Whether the elbo objective follows the test loss on all of Figure 3's paths, and the dlm one for no η."""
-    etas = eta_range(results, "dlm_loss")
-    holds = etas["low"] >= etas["high"]
-    for path in FIGURE_3:
-        holds &= follows_test_loss(results, path, "elbo_objective")[etas.index]
-    return holds
 
 
 def observation_2_or_4(results: Results) -> pd.Series:

@@ -1,5 +1,6 @@
-"""The records of one setting (a data set, a network and a scale) as one tidy table."""
+"""The records of one setting (a data set, a network and a scale)."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from pathlib import PurePath
 from typing import Any
@@ -14,6 +15,7 @@ from dlm.jobs.store import Store
 from dlm.paper.labelled import Item, Measured, Rows, Variant
 
 NETWORK_TITLES = {"alexnet": "AlexNet", "preresnet20": "PreResNet20", "mlp": "MLP"}
+StandIns = Mapping[str, Item]  # by label: the only variants that exist, as an edited chapter defines them
 
 
 class Results:
@@ -23,20 +25,40 @@ class Results:
     is paired, and holds NaN for a seed that only one of them has.
     """
 
-    def __init__(self, store: Store, base: Run, seeds: Iterable[int], variants: Iterable[Item] = ()) -> None:
+    def __init__(
+        self,
+        store: Store,
+        base: Run,
+        seeds: Iterable[int],
+        variants: Iterable[Item] = (),
+        stand_ins: StandIns | None = None,
+    ) -> None:
         self.store, self.base, self.variants = store, base, list(variants)
+        self.stand_ins = stand_ins
+        self.asked: set[Job] = set()  # what has been looked up
         self._bases = {seed: base.but(seed=seed) for seed in sorted(seeds)}
         self._records: dict[Job, dict[int, Any]] = {}
 
-    @property
     def table(self) -> pd.DataFrame:
-        """A row for each variant, seed and evaluated epoch (or point of a measurement), a column for each measure."""
-        rows = [row for variant in self.variants for row in self._labelled_rows(variant)]
-        return pd.DataFrame(rows) if rows else pd.DataFrame(columns=["variant", "seed", "epoch"])
+        """A row for each ``variant`` and ``seed``, and a column for each measure.
+
+        A run has its means over the last five epochs. A measurement with several rows, such as a path, is left out:
+        ``of`` gives those.
+        """
+        rows: Rows = []
+        for variant in self.variants:
+            for seed, own in self._rows(variant).items():
+                if isinstance(variant, Variant):
+                    curves = columns([row for row in own if row["epoch"] > 0])
+                    own = [{name: late(curves, name) for name in curves if name != "epoch"}]
+                if len(own) == 1:
+                    rows.append({"variant": variant.label, "seed": seed, **own[0]})
+        return pd.DataFrame(rows or {"variant": [], "seed": []})
 
     def of(self, variant: Item) -> pd.DataFrame:
-        """One variant's rows of the table. With no seed stored, it has no measures either."""
-        return pd.DataFrame(self._labelled_rows(variant) or {"variant": [], "seed": []})
+        """A row for each seed and evaluated epoch, or point of a measurement. With no seed, it has no measures."""
+        rows = [{"seed": seed, **row} for seed, own in self._rows(variant).items() for row in own]
+        return pd.DataFrame([{"variant": variant.label, **row} for row in rows] or {"variant": [], "seed": []})
 
     def late(self, variant: Variant, measure: str) -> pd.Series:
         """By seed, the mean of a measure over the run's last five epochs."""
@@ -67,20 +89,29 @@ class Results:
 
     def records(self, variant: Item) -> dict[int, Any]:
         """The variant's record in each seed that has one."""
-        if (job := variant.job(self.base)) not in self._records:
+        if self.stand_ins is not None:
+            if variant.label not in self.stand_ins:
+                return {}
+            variant = self.stand_ins[variant.label]
+        self.asked.add(job := variant.job(self.base))
+        if job not in self._records:
             found = {seed: self.store.find(variant.job(base)) for seed, base in self._bases.items()}
             self._records[job] = {seed: record for seed, record in found.items() if record}
         return self._records[job]
 
+    def unpaired_seeds(self) -> list[int]:
+        """The seeds in which the records that were ``asked`` for differ in their kind of device or their precision."""
+        found = {(seed, record.made.arithmetic) for job in self.asked for seed, record in self._records[job].items()}
+        return [seed for seed, count in Counter(seed for seed, _ in found).items() if count > 1]
+
+    def without(self, seeds: Iterable[int]) -> "Results":
+        return Results(self.store, self.base, self._bases.keys() - seeds, self.variants, self.stand_ins)
+
+    def with_stand_ins(self, stand_ins: StandIns | None) -> "Results":
+        return Results(self.store, self.base, self._bases, self.variants, stand_ins)
+
     def _rows(self, variant: Item) -> dict[int, Rows]:
         return {seed: variant.rows(record) for seed, record in self.records(variant).items()}
-
-    def _labelled_rows(self, variant: Item) -> Rows:
-        return [
-            {"variant": variant.label, "seed": seed, **row}
-            for seed, rows in self._rows(variant).items()
-            for row in rows
-        ]
 
     @property
     def dataset(self) -> str:

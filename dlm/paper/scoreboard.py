@@ -9,7 +9,7 @@ from dlm.jobs.scales import SCALES
 from dlm.jobs.store import Store
 from dlm.paper import studies
 from dlm.paper.criteria import Claim
-from dlm.paper.results import Results
+from dlm.paper.results import Results, StandIns
 from dlm.paper.verdicts import Part, Verdict, combine
 
 
@@ -82,13 +82,17 @@ def judge(claim: Claim, settings: Sequence[Results], scale: str) -> Judgement:
     def parts_in(settings: Sequence[Results]) -> list[Part]:
         return [part for comparison in claim.comparisons_at(SCALES[scale]) for part in comparison.parts(settings)]
 
+    for results in settings:
+        results.asked.clear()
     parts = parts_in(settings)
+    if any(results.unpaired_seeds() for results in settings):
+        return judge(claim, [results.without(results.unpaired_seeds()) for results in settings], scale)
     verdict = combine(parts, claim.enough)
     counts: list[int] = []
     lacking = False
     for results in settings:  # one by one, since a pooled count hides a setting that has few seeds
         own = [len(part.seeds) for part in (parts if len(settings) == 1 else parts_in([results]))]
-        lacking |= min(own) < len(claim.seeds(results.base))
+        lacking |= min(own) < len(claim.seeds.planned(results.base))
         counts += filter(None, own)
     return Judgement(
         claim=claim,
@@ -103,21 +107,28 @@ def judge(claim: Claim, settings: Sequence[Results], scale: str) -> Judgement:
 
 
 def judgements(
-    store: Store, scale: str, claims: Iterable[Claim], seeds: Sequence[int] | None = None, **chosen: Any
+    store: Store,
+    scale: str,
+    claims: Iterable[Claim],
+    seeds: Sequence[int] | None = None,
+    *,
+    stand_ins: StandIns | None = None,
+    **chosen: Any,
 ) -> list[Judgement]:
     """Each claim in the paper's settings, or in those that ``chosen`` (dataset, network, ...) picks."""
     loaded: dict[tuple[Run, tuple[int, ...]], Results] = {}
 
     def results_for(claim: Claim, base: Run) -> Results:
         counted = tuple(seeds or studies.counted_seeds(base, store.seeds(base), claim.seeds))
-        return loaded.setdefault((base, counted), Results(store, base, counted))
+        return loaded.setdefault((base, counted), Results(store, base, counted, stand_ins=stand_ins))
 
     found = []
     for claim in claims:
-        study = studies.STUDIES.get(claim.study)
-        if scale in claim.not_at or (study and study.is_sweep and (chosen.get("network") or chosen.get("epochs"))):
+        if claim.study.is_sweep and (chosen.get("network") or chosen.get("epochs")):
             continue
         bases = studies.bases(claim.settings, scale, **chosen) if claim.settings else []
+        if scale in claim.not_at and set(bases) <= set(studies.bases(claim.settings, scale)):
+            continue
         settings = [results_for(claim, base) for base in bases]
         groups = [settings] if claim.pooled else [[results] for results in settings]
         found += [judge(claim, group, scale) for group in groups]

@@ -26,6 +26,7 @@ class Sweep:
     run: Run  # only its data, scale and seed count
     inputs: ClassVar[tuple[Run, ...]] = ()
     maker: ClassVar[str] = "dlm.paper.applications.sweeping"
+    own_code: ClassVar[list[tuple[str, str]]] = []
     uses_gpu: ClassVar[bool] = False
 
     @cached_property

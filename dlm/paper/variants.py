@@ -1,10 +1,11 @@
 """The runs of the book, and the measurements on them, by name."""
 
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from dlm.jobs.scales import ETA, SMOOTHING, Scale
 from dlm.paper import sweep
-from dlm.paper.labelled import Measured, Rows, Swept, Variant, as_rows
+from dlm.paper.labelled import Item, Measured, Rows, Swept, Variant, as_rows
 
 ELBO = Variant("ELBO", objective="elbo")
 DLM = Variant("DLM", objective="dlm")
@@ -74,12 +75,14 @@ def resized(variant: Variant, factor: float, scale: Scale) -> Variant:
     return variant.but(f"{rows:,} examples", train_size=rows, steps=steps, eta=ETA * rows / usual)
 
 
-TUNING_ETAS = (0.05, ETA, 0.2)
-BY_ETA = {f"η = {eta:g}": [with_eta(run, eta) for run in PAIR] for eta in (0.03, 0.3, 1.0)}
-BY_SIZE = {
-    f"{size:,} images": [run.but(f"{size:,} images", train_size=size, steps=4800) for run in PAIR]
-    for size in (2_500, 20_000, 45_000)
-}
+def with_etas(etas: Iterable[float]) -> list[Variant]:
+    return [with_eta(run, eta) for eta in etas for run in PAIR]
+
+
+def measured(runs: Iterable[Variant], *measurements: Callable[[Variant], Item]) -> list[Item]:
+    """The runs, and each measurement on each of them."""
+    runs = list(runs)
+    return [*runs, *(measure(run) for measure in measurements for run in runs)]
 
 
 def path(start: Variant, end: Variant) -> Measured:

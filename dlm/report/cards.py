@@ -7,11 +7,10 @@ from IPython.display import Markdown
 
 from dlm.jobs.scales import SCALES
 from dlm.jobs.store import Store
-from dlm.paper import scoreboard, studies
-from dlm.paper.claims import CLAIMS
+from dlm.paper import scoreboard
 from dlm.paper.criteria import Claim, Positive
-from dlm.paper.questions import QUESTIONS
 from dlm.paper.scoreboard import Judgement
+from dlm.paper.studies import CLAIMS, QUESTIONS
 from dlm.paper.verdicts import Verdict
 from dlm.report import prose
 from dlm.support.checks import one_of
@@ -45,7 +44,7 @@ def anchor(found: Judgement, *, at_scale: bool = True) -> str:
 
 def appendix_of(claim: Claim) -> str | None:
     """As in the paper, the observations on CIFAR-100 have an appendix of their own."""
-    return "c1_cifar100" if claim.study.startswith("obs") and claim.id in CLAIMS else None
+    return "c1_cifar100" if claim.chapter.startswith("obs") and claim.id in CLAIMS else None
 
 
 def chapter_of(found: Judgement) -> str:
@@ -54,8 +53,7 @@ def chapter_of(found: Judgement) -> str:
 
 def is_planned(found: Judgement) -> bool:
     """Whether the claim has runs at this scale, or is meant to get them."""
-    study = studies.STUDIES.get(found.claim.study)
-    return not study or found.scale in study.scales or bool(found.seeds)
+    return found.scale in found.claim.study.scales or bool(found.seeds)
 
 
 def what_holds(found: Judgement) -> str:
@@ -118,7 +116,7 @@ class Board:
 
     def _rows(self, shown: Sequence[Judgement]) -> str:
         rows: dict[str, dict[str, str]] = {}
-        for found in sorted(shown, key=lambda each: int(str(each.claim.id).removeprefix("Q"))):
+        for found in sorted(shown, key=lambda each: each.claim.number):
             where = "" if found.claim.pooled else prose.small(found.where)
             page = f"{chapter_of(found)}.html"
             has_card = any(

@@ -10,22 +10,23 @@ from typing import Any
 import pandas as pd
 from IPython.display import Markdown
 
-from dlm.datasets.catalog import IMAGE_SETS
 from dlm.jobs.launch import scheduler
 from dlm.jobs.launch.local import Workers
+from dlm.jobs.launch.missing import with_inputs
 from dlm.jobs.machine import Machine
 from dlm.jobs.run import Run
 from dlm.jobs.store import Store
 from dlm.paper import quantities, scoreboard, studies
-from dlm.paper.claims import CLAIMS
-from dlm.paper.labelled import Item, Variant
-from dlm.paper.questions import QUESTIONS
-from dlm.paper.results import Results
+from dlm.paper.labelled import Item, Measured, Variant
+from dlm.paper.results import Results, StandIns
 from dlm.paper.scoreboard import Judgement
+from dlm.paper.settings import Setting
+from dlm.paper.studies import CLAIMS, QUESTIONS
 from dlm.paper.verdicts import Verdict
 from dlm.report import cards, parameters, prose, sources
 from dlm.report.findings import Page
 from dlm.support.checks import seconds, seed_list, whole
+from dlm.support.errors import say
 from dlm.support.intervals import MIN_SEEDS, name_seeds
 
 PARAMETERS = (
@@ -41,6 +42,7 @@ class Chapter(Page):
     ``name`` is the notebook's, and may be new. A keyword overrules the parameter of its name.
     """
 
+    _unfinished = ""
     about = ""  # what the book's answer rests on, where that is more than the chosen setting
 
     def __init__(self, name: str, **overruled: Any) -> None:
@@ -73,9 +75,13 @@ class Chapter(Page):
         self.variants += variants
         if not self._chosen_scale:
             self.base = self.base.but(scale=self._nearest_scale())
-        seeds = self.seeds or self.results.seeds(*variants) or self.study.seeds(self.base)[:1]
+        seeds = self.seeds or self.results.seeds(*variants) or self.study.seeds.planned(self.base)[:1]
         jobs = [variant.job(self.base.but(seed=seed)) for seed in seeds for variant in variants]
-        scheduler.ensure(jobs, self.store, lambda: Workers(self._machine, self._workers), self._budget)
+        left = scheduler.ensure(jobs, self.store, lambda: Workers(self._machine, self._workers), self._budget)
+        if left and scheduler.may_train():
+            again = f"DLM_RUNS={self.store.folder} and without retrain" if self.retrain else "the same parameters"
+            self._unfinished = f"The budget is spent, and {len(left)} jobs are left. To resume, run it with {again}."
+            say(self._unfinished)
         return self.results
 
     def _nearest_scale(self) -> str:
@@ -100,7 +106,24 @@ class Chapter(Page):
             seeds = self.seeds or studies.counted_seeds(base, self.store.seeds(base), self.study.seeds)
         return Results(self.store, base, seeds, self.variants)
 
-    def across(self, settings: Sequence[studies.Setting], scale: str | None = None) -> list[Results]:
+    @property
+    def _stand_ins(self) -> StandIns | None:
+        """The page's variants by their labels, if they are not the study's. Verdicts then rest on these alone."""
+        own, planned = (_by_label(items) for items in (self.variants, self.study.variants_at(self.base.settings)))
+        own_jobs = {label: item.job(self.base) for label, item in own.items()}
+        planned_jobs = {label: item.job(self.base) for label, item in planned.items()}
+        is_redefined = any(own_jobs.get(label, job) != job for label, job in planned_jobs.items())
+        planned_runs = {job for job in planned_jobs.values() if isinstance(job, Run)}
+        if not is_redefined and planned_runs <= set(with_inputs(own_jobs.values())):
+            return None
+        # A measurement that the package defines may still rest on a run that the page has replaced.
+        return {
+            label: item
+            for label, item in own.items()
+            if all(own_jobs[run.label] == run.job(self.base) for run in _runs_behind(item))
+        }
+
+    def across(self, settings: Sequence[Setting], scale: str | None = None) -> list[Results]:
         """The results in each of the paper's ``settings`` if the chosen one is among them, or else in it alone."""
         scale = scale or self.scale
         usual = studies.bases(settings, scale)
@@ -114,11 +137,10 @@ class Chapter(Page):
 
     @property
     def published(self) -> bool:
-        """Whether it shows the published runs and no others. Only then do its written findings apply."""
-        shown = {*IMAGE_SETS, *(dataset for dataset, _ in self.study.settings)}
-        local = any(any(self.store.folder.glob(f"{dataset}[-_]*.json")) for dataset in shown)
+        """Whether it has read the published runs and no others. Only then do its written findings apply."""
         as_in_the_book = self._in_the_books_setting and self.scale == self._nearest_scale()
-        return as_in_the_book and not (self.seeds or self.retrain or local) and bool(self.store.seeds(self.base))
+        is_changed = self.seeds or self.retrain or self.store.has_used_local_work or self._stand_ins
+        return as_in_the_book and not is_changed and bool(self.store.seeds(self.base))
 
     @property
     def source(self) -> str:
@@ -131,7 +153,7 @@ class Chapter(Page):
 
     def answer(self, *sentences: str) -> None:
         """The answer for any data, which ``%%answer`` replaces in the book. Runs that show nothing say so instead."""
-        super().answer(quantities.caution(self.results) or " ".join(sentences))
+        super().answer(prose.text(self._unfinished), quantities.caution(self.results) or " ".join(sentences))
 
     def status(self) -> Markdown:
         """The setting, and which seeds of the chapter's runs are stored."""
@@ -169,7 +191,7 @@ class Chapter(Page):
 
     def judge(self, claim: int | str, *settings: Results) -> Judgement:
         """The verdict on one of the paper's claims or our questions, in the chosen setting or in ``settings``."""
-        judged = settings or (self.results,)
+        judged = [each.with_stand_ins(self._stand_ins) for each in settings or (self.results,)]
         return scoreboard.judge((CLAIMS | QUESTIONS)[claim], judged, judged[0].base.scale)
 
     def verdicts(self, covers: str = cards.FIXED_TEST_SET) -> Markdown:
@@ -196,11 +218,11 @@ class Chapter(Page):
         claims = [*CLAIMS.values(), *QUESTIONS.values()]
         if self._in_the_books_setting:
             near = [claim for claim in claims if self.name in (claim.chapter, cards.appendix_of(claim))]
-            found = scoreboard.judgements(self.store, scale, near, self.seeds)
+            found = scoreboard.judgements(self.store, scale, near, self.seeds, stand_ins=self._stand_ins)
             return [each for each in found if cards.chapter_of(each) == self.name and cards.is_planned(each)]
         own = [claim for claim in claims if claim.chapter == self.name]
         chosen = {name: value for name, value in self._parameters().items() if name != "scale"}
-        found = scoreboard.judgements(self.store, scale, own, self.seeds, **chosen)
+        found = scoreboard.judgements(self.store, scale, own, self.seeds, stand_ins=self._stand_ins, **chosen)
         return [each for each in found if each.verdict not in (Verdict.NOT_RUN, Verdict.NO_VERDICT)]
 
     def repeat(self, *others: str) -> Markdown:
@@ -224,3 +246,13 @@ class Chapter(Page):
         if (path := Path(self.base.dataset)).is_relative_to(Path.cwd()):
             given["dataset"] = path.relative_to(Path.cwd())  # as the user would type it here
         return {name: str(value) for name, value in given.items() if value}
+
+
+def _runs_behind(item: Item) -> list[Variant]:
+    direct = item.of if isinstance(item, Measured) else [item.parent] if isinstance(item, Variant) else []
+    return [run for each in direct if each for run in (each, *_runs_behind(each))]
+
+
+def _by_label(items: Sequence[Item]) -> dict[str, Item]:
+    """The items, and the runs behind them. Where two share a label, the one that was listed counts."""
+    return {item.label: item for item in (*(run for item in items for run in _runs_behind(item)), *items)}

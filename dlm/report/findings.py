@@ -60,7 +60,7 @@ class Page:
 
     def answer(self, *sentences: str) -> None:
         """Fill the place that ``reserve_top`` kept."""
-        box = prose.page('<div class="answer">', " ".join(sentences), prose.small(self.source), "</div>")
+        box = prose.page('<div class="answer">', " ".join(filter(None, sentences)), prose.small(self.source), "</div>")
         update_display(box, display_id=ANSWER)
         display(box)  # here too, where nbval compares it
 
@@ -102,7 +102,13 @@ KINDS: dict[str, Callable[[Page, str], None]] = {
 
 def show(kind: str, check: str, cell: str, names: dict[str, Any]) -> None:
     if Page.current and Page.current.published:
-        KINDS[kind](Page.current, checked(check, cell, names))
+        try:
+            text = checked(check, cell, names)
+        except Outdated:
+            if Page.current.published:
+                raise
+        if Page.current.published:  # still, now that the check has read its records
+            KINDS[kind](Page.current, text)
 
 
 def _register(shell: Any, kind: str) -> None:

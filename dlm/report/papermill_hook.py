@@ -7,6 +7,7 @@ It touches no other call.
 """
 
 import atexit
+import hashlib
 import json
 import os
 import re
@@ -21,22 +22,35 @@ from dlm.support.paths import runs_folder
 
 ENGINE = NBClientEngine  # the entry point has to name an engine, so it names the usual one
 PAIRS = ("-p", "--parameters", "-r", "--parameters_raw")
+IN_BULK = re.compile(r"(-[fyb]|--parameters_(?:file|yaml|base64))=?(.*)", re.DOTALL)
 WITH_VALUE = re.compile(
-    r"-[fybkl]|--(parameters_\w+|engine|kernel|language|cwd|std\w+-file|log-level|\w+[-_]timeout|autosave-cell-every)"
+    r"-[kl]|--(engine|kernel|language|cwd|std\w+-file|log-level|\w+[-_]timeout|autosave-cell-every)"
 )
 
 
-def split(arguments: list[str]) -> tuple[list[str], list[str]]:
-    """The paths of a papermill command, and the names and values of its -p options."""
-    paths, parameters, rest = [], [], iter(arguments)
+def split(arguments: list[str]) -> tuple[list[str], list[str], list[str]]:
+    """A papermill command's paths, the names and values of its -p options, and its other ways to give parameters."""
+    paths, parameters, others, rest = [], [], [], iter(arguments)
     for argument in rest:
         if argument in PAIRS:
             parameters += [next(rest, ""), next(rest, "")]
+        elif given := IN_BULK.fullmatch(argument):
+            value = given[2] or next(rest, "")
+            is_file = given[1] in ("-f", "--parameters_file") and Path(value).is_file()
+            others.append(Path(value).read_text() if is_file else value)
         elif WITH_VALUE.fullmatch(argument):
             next(rest, None)
         elif argument == "-" or not argument.startswith("-"):
             paths.append(argument)
-    return paths, parameters
+    return paths, parameters, others
+
+
+def output_name(chapter: str, parameters: list[str], others: list[str]) -> str:
+    """The chapter and its -p options. If those do not tell it from every other call, a digest is added."""
+    whole = "-".join([Path(chapter).stem, *parameters])
+    name = re.sub(r"[^\w.-]+", "_", whole, flags=re.ASCII)[:200]
+    digest = hashlib.sha256(repr((parameters, others)).encode()).hexdigest()[:8]
+    return name if name == whole and not others else f"{name}-{digest}"
 
 
 def is_chapter(path: str) -> bool:
@@ -58,7 +72,7 @@ def _one_line(kind: type[BaseException], error: BaseException, trace: Any) -> No
 
 def _install() -> None:
     command = "".join(sys.orig_argv[-len(sys.argv) :][:1])  # the script, or the module after -m
-    paths, parameters = split(sys.argv[1:])
+    paths, parameters, others = split(sys.argv[1:])
     if Path(command).stem != "papermill" or not paths or not is_chapter(paths[0]):
         return
     sys.excepthook = _one_line
@@ -67,8 +81,7 @@ def _install() -> None:
     if {"-h", "--help", "--help-notebook"} & set(sys.argv):
         return
     if len(paths) == 1:
-        name = re.sub(r"[^\w.-]+", "_", "-".join([Path(paths[0]).stem, *parameters]), flags=re.ASCII)[:200]
-        output = runs_folder() / f"{name}.ipynb"
+        output = runs_folder() / f"{output_name(paths[0], parameters, others)}.ipynb"
         output.parent.mkdir(parents=True, exist_ok=True)
         sys.argv.insert(sys.argv.index(paths[0]) + 1, str(output))
         print(f"dlm: no output was named, so the chapter goes to {output}", file=sys.stderr)

@@ -5,7 +5,8 @@ import string
 import textwrap
 from base64 import b64encode
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import Any
+from pathlib import Path
+from typing import Any, BinaryIO
 
 import matplotlib as mpl
 import numpy as np
@@ -13,6 +14,7 @@ import pandas as pd
 from IPython.display import display, update_display
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.text import Text
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 
 from dlm.paper import variants
@@ -32,27 +34,27 @@ ON_A_PATH = {
 }
 LEGEND_WIDTH = 100  # characters
 BLANK = {"facecolor": "white", "edgecolor": "none", "pad": 1}
-mpl.rcParams.update(
-    {
-        "font.size": 10,
-        "axes.titlesize": 10.5,
-        "axes.titlelocation": "left",
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.grid": True,
-        "axes.axisbelow": True,
-        "grid.color": "#e8e8e8",
-        "legend.frameon": False,
-        "legend.fontsize": 9,
-        "legend.handlelength": 2.6,
-        "text.parse_math": False,  # a user's file name may hold dollar signs
-    }
-)
+STYLE: dict[Any, Any] = {
+    "font.size": 10,
+    "savefig.dpi": 160,
+    "axes.titlesize": 10.5,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "axes.axisbelow": True,
+    "grid.color": "#e8e8e8",
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "legend.handlelength": 2.6,
+    "text.parse_math": False,  # a user's file name may hold dollar signs
+}
 
 
 class Picture:
     """A figure of titled panels, two to a row. Several panels are lettered, with ``letters`` to follow the paper."""
 
+    @mpl.rc_context(STYLE)
     def __init__(self, *titles: str, height: float = 3.2, letters: str = string.ascii_lowercase) -> None:
         if len(titles) > 1:
             titles = tuple(f"({letter}) {title}" for letter, title in zip(letters[: len(titles)], titles, strict=True))
@@ -67,7 +69,12 @@ class Picture:
         return self.panels[index]
 
     def png(self) -> bytes:
-        """One legend below all panels, where it hides no data."""
+        self.save(buffer := io.BytesIO(), format="png", metadata={"Software": None})
+        return buffer.getvalue()
+
+    @mpl.rc_context(STYLE)
+    def save(self, path: str | Path | BinaryIO, **options: Any) -> None:
+        """Write it in any of matplotlib's formats, with one legend below the panels. ``options`` go to ``savefig``."""
         entries: dict[str, Any] = {}
         for panel in self.panels:
             handles, labels = panel.axes.get_legend_handles_labels()
@@ -80,9 +87,9 @@ class Picture:
         if entries and not self.figure.legends:
             columns = min(4, max(1, LEGEND_WIDTH // (max(map(len, entries)) + 8)))
             self.figure.legend(list(entries.values()), list(entries), loc="outside lower center", ncols=columns)
-        buffer = io.BytesIO()
-        self.figure.savefig(buffer, format="png", dpi=160, metadata={"Software": None})
-        return buffer.getvalue()
+        for text in self.figure.findobj(Text):
+            text.set_parse_math(False)
+        self.figure.savefig(path, **options)
 
     def show(self, name: str, caption: str, *, top: bool = False, scale: str | None = None, source: str = "") -> None:
         """The picture, with the caption as its alt text too. With ``top`` it goes below the page's answer.
@@ -100,7 +107,6 @@ class Picture:
         if top:
             update_display(bundle, display_id=findings.FIGURE, metadata=metadata, raw=True)
             update_display(below, display_id=findings.CAPTION)
-            display(prose.page(prose.small(f"That draws the figure at the top of the page. {source}")))
         else:
             display(bundle, metadata=metadata, raw=True)
             display(below)

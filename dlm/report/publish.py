@@ -6,8 +6,8 @@ from dlm.engine import atomic
 from dlm.jobs.record import dumps, read
 from dlm.jobs.run import Run
 from dlm.jobs.store import Store
-from dlm.paper import campaign, studies
-from dlm.paper.variants import PAIR
+from dlm.paper import campaign
+from dlm.paper.settings import MAIN
 from dlm.support.errors import InputError
 from dlm.support.paths import PUBLISHED
 
@@ -46,13 +46,8 @@ def publish(store: Store, destination: Path) -> list[str]:
 
 def _keeps_weights(run: Run, awaited: set[Run]) -> bool:
     """So that later work needs no retraining, as far as the repository has room."""
-    if run.scale == "paper":
-        return False
-    is_usual = run in [variant.job(run.cell.but(seed=run.seed)) for variant in PAIR]
-    setting = run.dataset, run.network
-    if run.scale == "small":
-        return run in awaited or (is_usual and setting in studies.CIFARS and run.seed in studies.main_seeds(run))
-    return setting == studies.MAIN and (run in awaited or (is_usual and run.seed == 0))
+    has_room = run.scale == "small" or (run.scale == "matched" and (run.dataset, run.network) == MAIN)
+    return campaign.keeps_weights(run) or (has_room and run in awaited)
 
 
 if __name__ == "__main__":

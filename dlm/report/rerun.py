@@ -9,6 +9,7 @@ from pathlib import Path
 
 import nbformat
 
+from dlm.report import prose
 from dlm.report.refresh import describe_figures
 from dlm.support.errors import InputError, RunError
 from dlm.support.paths import CHECKOUT, runs_folder
@@ -26,6 +27,15 @@ def without_empty_sections(cells: list[nbformat.NotebookNode]) -> list[nbformat.
     return kept
 
 
+def _has_run(cell: nbformat.NotebookNode) -> bool:
+    status = cell.metadata.get("papermill", {}).get("status", "completed")
+    return (
+        status == "completed"
+        and bool(cell.execution_count)
+        and all(each.output_type != "error" for each in cell.outputs)
+    )
+
+
 def build(notebook: Path) -> Path:
     """The page's file. The copy is kept, so that later pages are quicker, and stand beside this one."""
     book, site = CHECKOUT / "book", runs_folder() / "site"
@@ -36,11 +46,18 @@ def build(notebook: Path) -> Path:
     except (ValueError, AttributeError, nbformat.ValidationError):
         raise InputError(f"{notebook} is not a notebook: give the file that papermill wrote") from None
     if chapter.metadata.get("papermill", {}).get("exception"):
-        raise InputError(f"{notebook} stopped with an error: mend that, and run papermill again")
+        raise InputError(f"{notebook} stopped with an error: fix that, and run papermill again")
+    if any(cell.cell_type == "code" and cell.source and not _has_run(cell) for cell in chapter.cells):
+        raise InputError(f"{notebook} did not run to its end: run papermill again, which resumes the training")
+    title, _, rest = chapter.cells[0].source.partition("\n")
+    chapter.cells[0].source = f"{title} ({prose.text(notebook.stem)})\n{rest}"
     describe_figures(chapter)
     chapter.cells = without_empty_sections(chapter.cells)
-    shutil.copytree(book, site, ignore=shutil.ignore_patterns("_build", "results"), dirs_exist_ok=True)
-    name = "rerun-" + re.sub(r"[^\w-]+", "_", notebook.stem, flags=re.ASCII)
+    try:
+        shutil.copytree(book, site, ignore=shutil.ignore_patterns("_build", "results"), dirs_exist_ok=True)
+    except shutil.Error as error:  # it lists the source, the target and the cause of each failure
+        raise InputError(f"The book could not be copied to {site}: {error.args[0][0][2]}") from None
+    name = "rerun-" + re.sub(r"[^\w-]+", "_", notebook.stem)
     nbformat.write(chapter, site / f"{name}.ipynb")
 
     reruns = "".join(f"      - file: {path.stem}\n" for path in sorted(site.glob("rerun-*.ipynb")))

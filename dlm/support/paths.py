@@ -4,7 +4,9 @@ import os
 from pathlib import Path
 
 CHECKOUT = Path(__file__).resolve().parents[2]
-PUBLISHED = CHECKOUT / "book" / "results"  # absent from an installed wheel
+HAS_BOOK = (CHECKOUT / "book" / "results").is_dir()  # an installed package lacks it
+# The published records. A wheel has its own copy, without the weights of the larger scales.
+PUBLISHED = CHECKOUT / "book" / "results" if HAS_BOOK else CHECKOUT / "dlm" / "published"
 
 
 def runs_folder() -> Path:
@@ -17,5 +19,5 @@ def data_folder() -> Path:
 
 def _folder(variable: str, name: str) -> Path:
     """Anywhere in a checkout, the default lies at its top: notebooks run from book/, commands from above it."""
-    home = CHECKOUT if PUBLISHED.exists() and Path.cwd().is_relative_to(CHECKOUT) else Path.cwd()
+    home = CHECKOUT if HAS_BOOK and Path.cwd().is_relative_to(CHECKOUT) else Path.cwd()
     return Path(os.environ.get(variable) or home / name).expanduser().absolute()

@@ -17,6 +17,7 @@ from dlm.engine.batches import Batches
 from dlm.engine.precision import PRECISIONS, without_tf32
 from dlm.engine.step import Compiled, Eager, Recipe
 from dlm.jobs.prepared_run import CropAndFlip
+from dlm.schedules import Clock
 from tests.test_posterior import Recurrent
 
 NETWORKS = pytest.mark.parametrize("name", ["alexnet", "preresnet20"])
@@ -64,6 +65,16 @@ def test_one_draw_compiles_once_and_trains_as_eager_code_does(name, compiler):
     (graph,) = compiler.graphs
     convolutions = [node for node in graph.graph.nodes if node.target is torch.ops.aten.convolution.default]
     assert len(convolutions) == sum(isinstance(layer, nn.Conv2d) for layer in eager.module.modules())
+
+
+@pytest.mark.filterwarnings("error:running eagerly")
+def test_an_objective_with_outputs_and_progress_compiles_once_and_trains_as_eager_code_does(compiler):
+    def loss(log_lik, outputs, progress):
+        return -log_lik.mean() - progress * outputs.var(0).mean()
+
+    module, data = nn.Linear(4, 3), (torch.randn(6, 4), torch.randint(3, (6,)))
+    torch.testing.assert_close(*(dlm.fit(dlm.MeanField(module), data, objective=loss, compile=each) for each in (0, 1)))
+    assert len(compiler.graphs) == 1
 
 
 @pytest.mark.parametrize("failing", ["forward", "backward"])
@@ -195,7 +206,7 @@ def test_an_epoch_reads_nothing_back(name):
     batches = Batches(data, 4, shuffle=True, augment=CropAndFlip(2, torch.empty(3, device="meta")))
     recipe = Recipe(objective=dlm.objectives.dlm_loss, samples=1, max_norm=3, max_variance=0.1)
     route = Eager(training.Step(q, recipe, 6))
-    assert training.train_epoch(route, batches, torch.optim.Adam(q.parameters()), 1).is_meta
+    assert training.train_epoch(route, batches, torch.optim.Adam(q.parameters()), 1, Clock()).is_meta
     assert q.rho.grad.is_meta
 
 

@@ -30,7 +30,7 @@ def test_loss_and_gradients_equal_the_baseline(name, objective):
     x, y, noise = torch.randn(7, 3, size, size).double(), torch.randint(10, (7,)), q.noise(3)
     x[:2, :, :8] = 0  # flat regions tie in the max-pool
     tuned = Step(q, Recipe(objective=dlm.objectives.BY_NAME[objective]), 500)
-    ours, _ = tuned.reduce(tuned.evaluate(noise, [x, y]))
+    ours, _ = tuned.reduce(tuned.evaluate(noise, [x, y])[0])
     plain = baseline.loss(baseline.plain(network), q.mu, q.rho, noise, x, y, objective)
     plain = plain + baseline.penalty(q.mu, q.rho, 500)
     torch.testing.assert_close(ours, plain, rtol=1e-12, atol=0)

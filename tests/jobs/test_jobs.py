@@ -35,7 +35,7 @@ def test_every_field_enters_the_key():
         "dataset": "svhn", "network": "mlp", "scale": "paper", "objective": "dlm", "seed": 1, "epochs": 3,
         "lr": 0.1, "batch_size": 9, "eta": 1, "samples": 2, "regularizer": "eb", "smoothing": 0.2,
         "smooth_after": True, "bound": 8, "variance_bound": "paper", "start_std": 0.2, "parent": base, "train_size": 99,
-        "schedule": "anneal", "prior_variance": 1,
+        "schedule": "anneal", "prior_variance": 1, "bayesian": "20",
     }  # fmt: skip
     runs = [base, *(base.but(**{name: value}) for name, value in changes.items())]
     runs += [base.but(objective="power", power=t) for t in (0.25, 0.5)]

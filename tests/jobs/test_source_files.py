@@ -35,7 +35,7 @@ def test_an_edit_to_an_imported_module_changes_the_key_and_no_other_does(way, mo
     assert source_id(f"{module}:build") != before
 
 
-def test_libraries_and_empty_packages_stay_out_so_the_first_releases_keys_hold():
+def test_libraries_and_empty_packages_stay_out_of_a_key():
     write(
         {"pkg/__init__.py": "", "pkg/net.py": "import json, torch.nn, dlm\nfrom .a import b\n", "pkg/a.py": "b = 1\n"}
     )

@@ -5,11 +5,11 @@ from itertools import product
 import pytest
 
 from dlm.jobs.record import columns
+from dlm.jobs.store import Store
 from dlm.paper import campaign, scoreboard
 from dlm.paper import variants as v
-from dlm.paper.hypotheses import APPLICATIONS
-from dlm.paper.questions import QUESTIONS
-from dlm.paper.studies import STUDIES, TABLES, bases
+from dlm.paper.studies import QUESTIONS, STUDIES, TABLES, bases
+from dlm.paper.studies.applications import APPLICATIONS
 from dlm.paper.sweep import GP, LIKELIHOODS, MODELS, NETWORK, ONE_NOISE, Sweep
 from tests.helpers import make_up
 
@@ -60,6 +60,7 @@ def test_the_split_that_suggested_the_hypotheses_is_no_evidence(store):
 
 @pytest.mark.parametrize("chosen", [{"dataset": "digits"}, {"network": "preresnet20"}, {"seeds": [0]}])
 def test_all_studies_leave_out_the_sweeps_once_anything_is_chosen(chosen, store):
-    assert sum(isinstance(job, Sweep) for job in campaign.at_scale("small")) == 30 + 5 + 5 + 3
+    published = {record.key for record in Store().everything() if record.kind != "run" and not record.inputs}
+    assert published and {job.key for job in campaign.at_scale("small") if isinstance(job, Sweep)} == published
     assert not any(isinstance(job, Sweep) for job in campaign.at_scale("small", **chosen))
     assert all(found.verdict == "not run" for found in scoreboard.judgements(store, "small", APPLICATIONS, **chosen))

@@ -6,10 +6,9 @@ from dlm.jobs.launch.missing import missing
 from dlm.jobs.run import Run
 from dlm.paper import campaign, scoreboard
 from dlm.paper import variants as v
-from dlm.paper.claims import CLAIMS
-from dlm.paper.later_questions import LATER_QUESTIONS
-from dlm.paper.questions import QUESTIONS
-from dlm.paper.studies import STUDIES, bases, counted_seeds
+from dlm.paper.studies import CLAIMS, QUESTIONS, STUDIES, bases, counted_seeds
+
+LATER_QUESTIONS = [question for question in QUESTIONS.values() if question.number >= 18]
 
 
 @pytest.mark.parametrize("scale", ["small", "matched", "paper"])
@@ -24,7 +23,7 @@ def test_no_later_seed_counts_for_an_earlier_claim_and_no_earlier_seed_for_a_lat
     for claim in (*CLAIMS.values(), *QUESTIONS.values()):
         for base in bases(claim.settings, scale):
             if base.on_images:
-                counted = counted_seeds(base, range(30), claim.seeds)
+                counted = counted_seeds(base, range(40), claim.seeds)
                 assert counted and {seed >= 10 for seed in counted} == {claim in LATER_QUESTIONS}
 
 
@@ -36,7 +35,7 @@ def test_a_matched_seed_is_annealed_and_measured_before_the_next_so_that_few_wei
 def test_the_campaign_holds_what_the_later_questions_read(store):
     planned, asked = set(campaign.publishable()), set()
     store.find = asked.add
-    store.seeds = lambda base: range(30)
+    store.seeds = lambda base: range(40)
     for scale in "small", "matched":
         scoreboard.judgements(store, scale, LATER_QUESTIONS)
     assert asked and asked <= planned

@@ -10,7 +10,7 @@ from dlm.jobs.scales import SCALES
 from dlm.jobs.store import Store
 from dlm.paper import quantities, scoreboard, studies
 from dlm.paper import variants as v
-from dlm.paper.claims import CLAIMS
+from dlm.paper.studies import CLAIMS
 from dlm.paper.variants import DLM, DLM_FROM_ELBO, ELBO, ELBO_FROM_ELBO, PAIR
 from tests.helpers import make_up
 from tests.paper.test_verdicts import DIFFERENCES

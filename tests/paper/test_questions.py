@@ -10,12 +10,11 @@ from dlm.jobs.run import Run
 from dlm.jobs.worker import work
 from dlm.paper import quantities, scoreboard
 from dlm.paper import variants as v
-from dlm.paper.claims import CLAIMS
-from dlm.paper.hypotheses import APPLICATIONS
-from dlm.paper.later_questions import LATER_QUESTIONS
-from dlm.paper.questions import QUESTIONS
+from dlm.paper.studies import CLAIMS, QUESTIONS, annealing, why
 from dlm.paper.variants import DLM, ELBO
 from tests.helpers import make_up
+
+LATER_QUESTIONS = [question for question in QUESTIONS.values() if 18 <= question.number <= 24]
 
 
 def world(x, scale):
@@ -57,9 +56,8 @@ def test_every_part_of_every_question_points_the_way_of_the_records(sign, expect
     found = {
         each.claim.id: each for each in scoreboard.judgements(store, "paper", QUESTIONS.values(), dataset="cifar10")
     }
-    assert list(found) == [
-        id for id, question in QUESTIONS.items() if question not in (*APPLICATIONS, *LATER_QUESTIONS)
-    ]
+    found = {id: each for id, each in found.items() if each.seeds}
+    assert list(found) == [f"Q{number}" for number in (*range(1, 10), 14)]
     assert [(id, part.name) for id, each in found.items() for part in each.parts if part.verdict != expected] == []
     assert [found["Q2"].part(half).mean for half in ("means", "variances")] == pytest.approx(
         [sign * 0.202, sign * 0.101]
@@ -92,6 +90,49 @@ def test_the_later_questions_measure_what_they_say_on_their_own_seeds(x, store):
         ("Q18", 10), ("Q19", 10), ("Q21", 3), ("Q22", 3), ("Q23", 5), ("Q24", 3), ("Q19", 8), ("Q20", 8),
     ]  # fmt: skip
     assert [part.mean for each in found for part in each.parts] == pytest.approx([x] * 9)
+
+
+@pytest.mark.parametrize(
+    ("wrong", "seeds", "expected"),
+    [(2, 5, "supported"), (3, 5, "inconclusive"), (4, 5, "contradicted"), (0, 2, "awaiting seeds")],
+)
+def test_the_underfitting_rule_needs_ten_of_the_twelve_settings(wrong, seeds, expected, store):
+    cells = [("cifar10", pair) for pair in why.BY_SIZE.values()]
+    cells += [(name, pair) for name in ("cifar100", "svhn", "stl10") for pair in why.BY_ETA.values()]
+    for place, (dataset, pair) in enumerate(cells):
+        kl, gap = (2.8, -0.1) if place % 2 else (3.0, 0.1)
+        for seed in range(30, 30 + seeds):
+            for run, loss in zip(pair, (1, 1 - gap if place < wrong else 1 + gap)):
+                make_up(store, run, Run(dataset, seed=seed), kl=kl if run is pair[0] else 9)
+                make_up(store, v.by_test_draws(run), Run(dataset, seed=seed), samples=[100], test_nll=[loss])
+    (found,) = scoreboard.judgements(store, "small", [QUESTIONS["Q25"]])
+    assert (found.wording, found.parts[0].count, found.provisional) == (expected, (12 - wrong, 12), seeds < 5)
+
+
+def test_each_objective_takes_the_eta_with_its_lowest_mean_loss(store):
+    for seed in range(10, 15):
+        base, lucky = Run("cifar10", scale="matched", seed=seed), 0.5 if seed == 10 else 2
+        for variant, losses in (ELBO, (1.0, 1.2, lucky)), (DLM, (1.1, 1.1, 0.9)):
+            for eta, loss in zip(annealing.TUNING_ETAS, losses):
+                make_up(store, run := v.with_eta(variant, eta), base)
+                make_up(store, v.annealed(run), base)
+                make_up(store, v.scores(v.annealed(run)), base, samples=[100], test_nll=[loss])
+    (found,) = scoreboard.judgements(store, "matched", [QUESTIONS["Q26"]])
+    assert found.parts[0].values == pytest.approx([0.1] * 5)
+
+
+def test_on_other_data_a_question_is_answered_at_any_scale(store):
+    make_up_world(store, Run("svhn"), range(3))
+    assert [each.verdict for each in scoreboard.judgements(store, "small", [QUESTIONS["Q14"]], dataset="svhn")] == [
+        "supported"
+    ]
+
+
+def test_a_seed_whose_runs_are_not_paired_counts_for_no_verdict(store):
+    make_up_world(store, Run("cifar10"), range(4))
+    path = store.path(DLM.job(Run("cifar10", seed=2)), "json")
+    path.write_text(path.read_text().replace('"device": "none"', '"device": "cuda:0"'))
+    assert scoreboard.judgements(store, "small", [CLAIMS[1]], dataset="cifar10")[0].parts[0].seeds == [0, 1, 3]
 
 
 def test_the_runs_that_suggested_a_question_cannot_confirm_it_and_its_own_change_no_claim(store):

@@ -24,9 +24,8 @@ def test_differences_are_paired_and_half_a_pair_counts_for_nothing(results):
 
 
 def test_the_table_gives_what_the_claims_use(results):
-    late = results.table.query("epoch > 0").pivot_table(index="seed", columns="variant", values="test_nll")
-    assert late["DLM"].dropna().to_dict() == results.late(DLM, "test_nll").to_dict()
-    assert set(results.table["epoch"]) == {0, 1, 2}
+    table = results.table().set_index(["variant", "seed"])["test_nll"]
+    assert table.to_dict() == {("ELBO", 0): 9, ("ELBO", 1): 1, ("ELBO", 2): 2, ("DLM", 1): 1.5, ("DLM", 2): 4}
 
 
 def test_a_misspelt_setting_measure_or_row_is_an_error_and_never_a_missing_run(results):

@@ -27,14 +27,13 @@ from dlm.jobs.worker import work
 from dlm.paper.labelled import Variant
 from dlm.paper.studies import STUDIES
 from dlm.paper.variants import DLM, ELBO
-from dlm.report import findings, plots
+from dlm.report import findings, papermill_hook, plots
 from dlm.report.colours import Looks
 from tests.datasets.test_user_data import CLEAN
 from tests.helpers import ROOT, make_up, write_image_set
 from tests.report.test_pages import HOSTILE
 
 STUDIES_OF = {name: [study] for name, study in STUDIES.items() if "smoke" in study.scales and not study.chapter}
-STUDIES_OF["why_checks"] = [study for study in STUDIES.values() if study.chapter == "why_checks"]
 FOR_CLASSES = ("gap", "foreign")  # kinds of measurement
 PAPERMILL = Path(sys.executable).with_name("papermill")
 
@@ -84,13 +83,13 @@ def run_here(monkeypatch):
     figures = []
     monkeypatch.setattr(plots.Picture, "png", lambda picture: figures.append(picture) or b"")  # nbval draws them all
 
-    def run(name, **parameters):
+    def run(name, edit=("", ""), **parameters):
         names = {}
         for cell in nbformat.read(ROOT / "book" / f"{name}.ipynb", as_version=4).cells:
             if magic := re.match(r"%%(\w+)(.*)\n", cell.source):
                 findings.show(magic[1], magic[2], cell.source[magic.end() :], names)
             elif cell.cell_type == "code":
-                exec(cell.source, names)
+                exec(cell.source.replace(*edit), names)
             if "parameters" in cell.metadata.get("tags", []):
                 assert parameters.keys() <= names.keys()
                 names |= parameters
@@ -218,6 +217,41 @@ def test_new_records_change_the_prose_the_verdict_and_the_figure(store):
         outputs = (output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", []))
         pictures.append(next(data["image/png"] for data in outputs if "image/png" in data))
     assert pictures[0] != pictures[1]
+
+
+@pytest.mark.parametrize("label", ["DLM", "Another label"])
+def test_a_verdict_rests_on_the_runs_that_an_edited_page_defines(label, run_here, store, monkeypatch):
+    monkeypatch.setenv("DLM_TRAIN", "0")
+    for seed in range(3):
+        make_up(store, ELBO, Run(seed=seed), start=2.0, test_nll=0.3, elbo_loss=1)
+        for variant, gap in (DLM, 0.1), (DLM.but("edited", samples=20), 0.2):
+            make_up(store, variant, Run(seed=seed), test_nll=0.3 + gap + seed / 100)
+    edit = 'Variant("DLM", objective="dlm")', f'Variant("{label}", objective="dlm", samples=20)'
+    card = run_here("obs1", edit, dataset="digits")[0]["chapter"].verdicts().data
+    assert "+0.110" not in card and ("+0.210" in card) == (label == "DLM")
+
+
+def test_only_local_records_that_a_page_reads_remove_its_findings(run_here, store, monkeypatch):
+    monkeypatch.setenv("DLM_TRAIN", "0")
+    base = Run("cifar10", scale="matched")
+    copy = Store().find(base).data.fingerprint
+    make_up(store, DLM.but("unrelated", lr=0.5), base, fingerprint=copy)
+    assert run_here("obs2")[0]["chapter"].published
+    make_up(store, DLM, base, fingerprint=copy)
+    assert not run_here("obs2", ("lag = ", "lag = None and "))[0]["chapter"].published
+
+
+def test_a_spent_budget_is_reported(run_here, capsys):
+    run_here("obs1", dataset="digits", scale="smoke", budget="0.001s")
+    assert "The budget is spent, and 2 jobs are left" in capsys.readouterr().err
+
+
+def test_calls_that_differ_only_in_bulk_or_in_unusual_letters_get_outputs_of_their_own():
+    Path("a.yaml").write_text("seeds: 1")
+    Path("b.yaml").write_text("seeds: 2")
+    calls = ["", "-y seeds:1", "-y seeds:2", "-f a.yaml", "-f b.yaml", "-p dataset 鸟.csv", "-p dataset 鱼.csv"]
+    names = {papermill_hook.output_name("obs2", *papermill_hook.split(call.split())[1:]) for call in calls}
+    assert len(names) == len(calls) and "obs2" in names
 
 
 def in_a_terminal(*arguments):

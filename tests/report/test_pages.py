@@ -6,8 +6,8 @@ from markdown_it import MarkdownIt
 
 from dlm.jobs.run import Run
 from dlm.paper import quantities, scoreboard, studies
-from dlm.paper.claims import CLAIMS
 from dlm.paper.labelled import Variant
+from dlm.paper.studies import CLAIMS
 from dlm.paper.variants import DLM, ELBO, ELBO_FROM_ELBO, bounded, by_test_draws, smoothed, with_eta
 from dlm.report import cards, plots, prose, sources
 from dlm.report.chapter import Chapter

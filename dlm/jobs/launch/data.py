@@ -8,6 +8,13 @@ from dlm.jobs.store import Store
 from dlm.support.errors import InputError, Problem, say
 from dlm.support.paths import data_folder
 
+OFFICIAL = {  # what torchvision leaves in the data folder
+    "cifar10": "cifar-10-batches-py",
+    "cifar100": "cifar-100-python",
+    "stl10": "stl10_binary",
+    "svhn": "test_32x32.mat",
+}
+
 
 def choose_fingerprints(jobs: list[Job], store: Store) -> dict[str, str]:
     """The fingerprint of this computer's data, for each unread group that is a user's, has work or may have changed."""
@@ -22,6 +29,17 @@ def choose_fingerprints(jobs: list[Job], store: Store) -> dict[str, str]:
         elif missing(members, store) or _may_have_changed(members, store):
             chosen[group] = _read_named(members[0].run, store)
     return chosen
+
+
+def read_without_downloading(jobs: list[Job], store: Store) -> None:
+    """For a dry run: switch ``store`` to the user's data, and to the copies of named sets that are at hand."""
+    store.fingerprints |= choose_fingerprints([job for job in jobs if job.run.dataset not in NAMED], store)
+    for name in sorted({job.run.dataset for job in jobs} & OFFICIAL.keys()):
+        if any((data_folder() / each).exists() for each in (f"{name}.npz", OFFICIAL[name])):
+            try:
+                store.fingerprints |= choose_fingerprints([job for job in jobs if job.run.dataset == name], store)
+            except InputError as problem:
+                say(f"The run itself would stop: {problem}")
 
 
 def _may_have_changed(jobs: list[Job], store: Store) -> bool:

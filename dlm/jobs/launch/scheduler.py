@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Protocol
 
 from dlm.jobs.job import Job
-from dlm.jobs.launch import data, pairing
+from dlm.jobs.launch import data, outdated, pairing
 from dlm.jobs.launch.local import Workers
 from dlm.jobs.launch.missing import missing
 from dlm.jobs.launch.progress import Progress
@@ -60,6 +60,7 @@ def ensure(
     if not may_train():
         return missing(jobs, store)
     store.fingerprints |= data.choose_fingerprints(jobs, store)
+    outdated.set_aside(jobs, store)
     failures: dict[Job, Problem] = {}
     pool = cache(pool)
 

@@ -1,5 +1,6 @@
-"""The results that §3 cites, and where DLM wins. Each comparison was committed before the runs that judge it."""
+"""The results that the paper's §3 cites, and where DLM wins: Q10 to Q13, and Q15 to Q17."""
 
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -8,8 +9,18 @@ from dlm.paper import variants as v
 from dlm.paper.criteria import Claim, Positive
 from dlm.paper.labelled import Swept
 from dlm.paper.results import Results, by_seed
-from dlm.paper.studies import STUDIES
+from dlm.paper.seeds import FIVE_SEEDS, FRESH_SPLITS
+from dlm.paper.settings import TABLES
+from dlm.paper.study import Study
 from dlm.paper.sweep import CLASSES, GP, MODELS, NETWORK, ONE_NOISE, OWN_NOISE
+
+_sweep = partial(Study, scales=["small"], stage=4, any_data=False)
+STUDIES = [
+    WHEN := _sweep("when", [v.TABLE_FITS], TABLES, FRESH_SPLITS),
+    TOPICS := _sweep("topics", [v.TOPIC_FITS], [("reuters", "mlp")], FIVE_SEEDS),
+    COMPLETION := _sweep("completion", [v.COMPLETION_FITS], [("digits", "mlp")], FIVE_SEEDS),
+    RANK_1 := _sweep("rank1", [v.RANK_1_FITS]),
+]
 
 
 def tuned(results: Results, sweep: Swept, objective: str, measure: str = "test_nll", **where: str) -> pd.Series:
@@ -52,16 +63,16 @@ def _lead_falls(model: str, likelihood: str) -> Positive:
     )
 
 
-def _claim(id: str, study: str, text: str, *comparisons: Positive, **options: Any) -> Claim:
-    return Claim(id, study, text, comparisons, settings=STUDIES[study].settings, not_at=["matched", "paper"], **options)
+def _claim(id: str, study: Study, text: str, *comparisons: Positive, **options: Any) -> Claim:
+    return Claim(id, study, text, comparisons, settings=study.settings, not_at=["matched", "paper"], **options)
 
 
 def _on_tables(id: str, text: str, *comparisons: Positive) -> Claim:
     """Supported if four of the six tables support it, for each model, and none contradicts it."""
-    return _claim(id, "when", text, *comparisons, pooled=True, enough=4)
+    return _claim(id, WHEN, text, *comparisons, pooled=True, enough=4)
 
 
-APPLICATIONS = [
+CLAIMS = APPLICATIONS = [
     _on_tables("Q10", "DLM wins in a sparse Gaussian process", _leads(GP)),
     _on_tables("Q11", "A network gains too, when its noise is as rigid", _leads(NETWORK)),
     _on_tables(
@@ -72,19 +83,19 @@ APPLICATIONS = [
     _on_tables("Q13", "A classifier has no such lack", *(_lead_falls(model, CLASSES) for model in MODELS)),
     _claim(
         "Q15",
-        "topics",
+        TOPICS,
         "DLM wins in a correlated topic model",
         Positive("lead", "DLM has the lower loss on held-out words", lambda results: lead(results, v.TOPIC_FITS)),
     ),
     _claim(
         "Q16",
-        "completion",
+        COMPLETION,
         "DLM wins when the likelihood wrongly takes pixels as independent",
         Positive("lead", "DLM has the lower loss on lower halves", lambda results: lead(results, v.COMPLETION_FITS)),
     ),
     _claim(
         "Q17",
-        "rank1",
+        RANK_1,
         "DLM loses in a rank-1 network",
         Positive("gap", "DLM has the higher test loss", lambda results: -lead(results, v.RANK_1_FITS)),
     ),

@@ -6,7 +6,9 @@ from functools import reduce
 import numpy as np
 
 from dlm.datasets.splits import Array
+from dlm.paper.criteria import Claim
 from dlm.paper.results import Results
+from dlm.paper.study import EVERY_SCALE, Study
 from dlm.paper.verdicts import Part, Verdict
 
 SAMPLES = (1, 2, 3, 4)
@@ -61,3 +63,16 @@ class AgainstExactValues:
             Part(label, label, Verdict.SUPPORTED if all(held) else Verdict.CONTRADICTED, count=(sum(held), len(held)))
             for label, held in checks().items()
         ]
+
+
+STUDIES: list[Study] = []
+CLAIMS = [
+    Claim(
+        26,
+        Study("objectives", [], scales=EVERY_SCALE),
+        "The dlm loss is the lower, and only its estimate is biased",
+        [AgainstExactValues()],
+        settings=(),
+        pooled=True,
+    ),
+]
