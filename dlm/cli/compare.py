@@ -1,10 +1,12 @@
 """``dlm compare`` and ``dlm predict``: their flags as calls, and what they print."""
 
+import csv
 import json
 import re
 import shlex
 import sys
 from argparse import Namespace
+from collections import Counter
 from contextlib import redirect_stdout
 from functools import partial
 from pathlib import Path
@@ -32,27 +34,26 @@ def compare(options: Namespace) -> None:
     if result.output:
         tell(f"Open {Path(result.output, saved_model.REPORT)}, or run: dlm predict {shlex.quote(result.output)} NEW")
     if options.json:
-        print(
-            json.dumps(
-                {name: value for name, value in vars(result).items() if value is not None and name != "model"}, indent=1
-            )
-        )
+        facts = {name: value for name, value in vars(result).items() if value is not None and name != "model"}
+        print(json.dumps(facts, indent=1))
 
 
 def predict(options: Namespace) -> None:
     model, new = saved_model.load(options.model, network=options.network), Path(options.new).expanduser()
     output = options.output and Path(options.output).expanduser()
-    if output and output.is_file() and not _may_replace(output, new, options.id):
-        raise InputError(f"{output} would be overwritten, and holds more than predictions: choose another --output")
+    if output and output.is_dir():
+        raise InputError(f"{output} is a folder. Give --output a file, such as {output / 'predictions.csv'}.")
+    if output and output.is_file() and new.exists() and output.samefile(new):
+        raise InputError(f"{output} holds the new rows, and would be overwritten. Choose another --output.")
     with redirect_stdout(sys.stderr):  # a user's network may print
         table = model.predict(new, id=options.id, keep=",".join(options.keep))
     if unusual := (table["unusual"] != "").sum():
-        say(f"{unusual:,} of {len(table):,} rows have blank, unseen or far-out inputs: see the column 'unusual'.")
-    table = table.apply(lambda column: column if column.dtype.kind in "fib" else column.map(_as_text)).rename(
-        columns=_as_text
-    )
+        say(f"{unusual:,} of {len(table):,} rows have blank, unseen or far-out inputs. See the column 'unusual'.")
+    table = table.apply(lambda column: column if column.dtype.kind in "fib" else column.map(_as_text))
+    table = table.rename(columns=_as_text)
     text = table.to_csv(index=False, float_format="%.9g", lineterminator="\n")
     if output:
+        _check_replaceable(output, list(table))
         atomic.write_bytes(output, text.encode(errors="replace"))
         say(f"{len(table):,} predictions are in {output}.")
     else:
@@ -64,11 +65,15 @@ def _as_text(name: str) -> str:
     return f"'{name}" if re.match(r"\s*([=@]|[+-].*[^\d.])", name, re.DOTALL) else name
 
 
-def _may_replace(output: Path, new: Path, label: str | None) -> bool:
-    """Only an empty file, or earlier predictions to which no column was added."""
-    with output.open(errors="replace") as file:
-        header = file.readline(10**6).rstrip()
-    ours = rf"(file,|{re.escape(label or 'file')},)?prediction,.*,epistemic,aleatoric(,unusual)?"
-    return not (new.exists() and output.samefile(new)) and bool(
-        re.fullmatch(ours, header, re.I) or not output.stat().st_size
-    )
+def _check_replaceable(output: Path, columns: list[str]) -> None:
+    """A file may be replaced only if it is empty, or holds earlier predictions whose columns are all written again."""
+    if not output.is_file() or not output.stat().st_size:
+        return
+    csv.field_size_limit(2**31 - 1)  # it may be any file
+    with output.open(encoding="utf-8-sig", errors="replace", newline="") as file:
+        rows = csv.reader(file)
+        header = next(rows)
+        if not {"prediction", "aleatoric"} <= set(header) or any(len(row) > len(header) for row in rows):
+            raise InputError(f"{output} holds more than predictions, and would be lost. Choose another --output.")
+    if lost := list(Counter(header) - Counter(columns)):
+        raise InputError(f"{output} has a column {lost[0]!r}, which would be lost. Choose another --output.")

@@ -1,4 +1,4 @@
-"""The yardsticks that are no neural network. Each is tuned on the validation rows."""
+"""The baselines that are not neural networks. Each is tuned on the validation rows."""
 
 from typing import Any
 
@@ -23,7 +23,7 @@ def as_posterior(layer: nn.Linear) -> MeanField:
 def linear(train: Pair, validation: Pair, classes: int) -> Fitted:
     """Logistic or ridge regression, with the penalty and the noise that suit the validation rows."""
     x, y = train[0].flatten(1), train[1]
-    layer = nn.Linear(x.shape[1], classes or 2, device=x.device)  # regression's second output is the log deviation
+    layer = nn.Linear(x.shape[1], classes or 2, device=x.device)  # regression's second output is log σ
     for weight in layer.parameters():
         nn.init.zeros_(weight)
     likelihood = likelihoods.categorical if classes else likelihoods.gaussian

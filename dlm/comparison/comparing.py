@@ -1,5 +1,6 @@
 """``dlm.compare``: from a user's data to the answer, the report and the model."""
 
+import hashlib
 import math
 import re
 import tempfile
@@ -18,8 +19,9 @@ import pandas as pd
 from dlm import objectives as losses
 from dlm.comparison import saved_model
 from dlm.comparison.contest import Contest, label
+from dlm.comparison.fits import BASELINES, LINEAR, PLAIN, Fit
 from dlm.comparison.saved_model import REPORT, WEIGHTS, Model, names, trial_store
-from dlm.comparison.trial import BASELINES, LINEAR, PLAIN, SPLITS, USUAL_ETAS, Fit, Trial
+from dlm.comparison.trial import SPLITS, USUAL_ETAS, Trial
 from dlm.datasets import cells, identity, loading
 from dlm.datasets.examples import Examples
 from dlm.datasets.layout import listed
@@ -57,11 +59,10 @@ class Result:
     model: Model | None = field(default=None, repr=False)
 
     def _repr_html_(self) -> str | None:
-        page = escape(self.model.files[REPORT].decode()) if self.model else None
-        return (
-            page
-            and f'<iframe sandbox title="Report" style="width: 100%; height: 40em; border: 0" srcdoc="{page}"></iframe>'
-        )
+        if not self.model:
+            return None
+        page = escape(self.model.files[REPORT].decode())
+        return f'<iframe sandbox title="Report" style="width: 100%; height: 40em; border: 0" srcdoc="{page}"></iframe>'
 
 
 def compare(
@@ -115,7 +116,7 @@ def compare(
         trial = Trial(run, choices, max(splits, SPLITS) if examples.is_test is None else splits, steps)
         for split in *range(splits), trial.folds:
             examples.divide(split, trial.folds)  # refuses too many splits
-        folder = Path(_usual_folder(examples) if output is True else output).expanduser() if output else None
+        folder = Path(_usual_folder(examples, run) if output is True else output).expanduser() if output else None
         if folder:
             saved_model.check_free(folder)
 
@@ -128,7 +129,7 @@ def compare(
         todo = [fit for fit in fits if fit.name not in done]
         reading, how_split = _reading(examples), examples.how_split()
         tell("\n".join([*reading, how_split]))
-        tell(f"{len(fits)} fits, of which {len(todo)} are still to do; then one more, for the model to save.")
+        tell(f"The comparison needs {len(fits)} fits, of which {len(todo)} are still to do.")
         facts: dict[str, Any] = {"rows": len(examples), "task": examples.task, "classes": examples.classes}
         result = Result(**facts, columns=examples.roles, notes=examples.notes, split=how_split)
         if dry_run:
@@ -145,8 +146,8 @@ def compare(
         model = _model(final, examples, contest, store)
 
     which = f"{label(best)} with eta {eta:g}" if best in own else f"the {label(best)}"
-    why = "as you chose" if save else "the best on validation rows"
-    saved = f"The model to predict with is {which}, {why}, fitted once more."
+    why = "you chose it" if save else "it has the lowest validation loss"
+    saved = f"The model to predict with is {which}, because {why}. It was fitted once more for saving."
     tell("\n".join(["", contest.sentence, "", contest.table.to_string(), "", *contest.cautions, saved]))
     from dlm.comparison.page import page  # matplotlib is slow to import
 
@@ -154,19 +155,13 @@ def compare(
     model.files[REPORT] = report.encode(errors="replace")
     if folder:
         model.save(folder)
-    answer: dict[str, Any] = {"winner": contest.winner, "scores": contest.scores, "answer": contest.sentence}
-    return replace(
-        result,
-        **answer,
-        cautions=contest.cautions,
-        saved=str(best),
-        output=str(folder) if folder else None,
-        model=model,
-    )
+        result = replace(result, output=str(folder))
+    result = replace(result, winner=contest.winner, scores=contest.scores, answer=contest.sentence)
+    return replace(result, cautions=contest.cautions, saved=str(best), model=model)
 
 
 def _savable(models: list[str], save: str | None) -> list[str]:
-    wanted = str(save).lower().removesuffix(" network")
+    wanted = str(save).lower().removesuffix(" network").replace("deterministic", "plain")
     chosen = [model for model in models if not save or wanted == re.split("[ @]", model)[0].lower()]
     if not chosen:
         raise InputError(f"--save takes one of {', '.join(model.split()[0] for model in models)}, not {save!r}")
@@ -175,7 +170,7 @@ def _savable(models: list[str], save: str | None) -> list[str]:
 
 @contextmanager
 def _as_file(data: Data | None, name: str) -> Iterator[str | None]:
-    """Workers read files, so a DataFrame is one for as long as they work."""
+    """Workers read their data from files, so a DataFrame is written to a temporary file."""
     if not isinstance(data, pd.DataFrame):
         yield None if data is None else identity.dataset_name(data)
         return
@@ -188,15 +183,24 @@ def _examples(run: Run, choices: identity.Choices) -> Examples:
     examples = loading.examples(run.dataset, choices)
     if leaks := examples.giveaways:
         raise InputError(
-            f"{examples.origin}: the target follows from {' or '.join(map(repr, leaks))} alone: add --drop "
-            f"{','.join(leaks)!r}, or --keep it if new rows will have it before their target is known"
+            f"{examples.origin}: the target can be predicted almost perfectly from {' or '.join(map(repr, leaks))} "
+            f"alone. If that is a leak, add --drop {','.join(leaks)!r}. If the column names a subject with several "
+            f"rows, add --group {leaks[0]!r}. If new rows will have it before their target is known, --keep it."
         )
     return examples
 
 
-def _usual_folder(examples: Examples) -> str:
-    target = examples.encoder.target if examples.encoder else ""
-    return "-".join(re.findall(r"\w+", f"{examples.origin.partition('.')[0]} {target[:40]} comparison"))
+def _usual_folder(examples: Examples, run: Run) -> str:
+    """DATA-TARGET-comparison. A digest is added if that folder holds the model of another file or another target."""
+    path, target = Path(run.dataset), examples.encoder.target if examples.encoder else ""
+    stem = path.name if path.is_dir() else Path(path.name.removesuffix(".gz")).stem
+    name = "-".join(re.findall(r"\w+", f"{stem} {target[:40]} comparison"))
+    if (earlier := saved_model.check_free(Path(name))) and not earlier.key.startswith(run.group):
+        source = saved_model.trained_with(earlier).get("dataset", run.dataset)
+        encoder = earlier.preprocessing.encoder
+        if (source, encoder.target if encoder else "") != (run.dataset, target):
+            name += "-" + hashlib.sha256(repr((run.dataset, target)).encode()).hexdigest()[:6]
+    return name
 
 
 def _reading(examples: Examples) -> list[str]:
@@ -230,8 +234,8 @@ def _maker(store: Store, pool: Pool, budget: float | str | None, retrain: bool) 
     def make(trials: list[Trial]) -> None:
         if left := scheduler.ensure(trials, store, pool, deadline - time.time()):
             cause = "the budget is spent" if scheduler.may_train() else "DLM_TRAIN=0 forbids training"
-            advice = "without --retrain, the same command would resume" if retrain else "the same command resumes"
-            raise RunError(f"there is no answer yet: {len(left)} jobs are left, as {cause}; {advice}")
+            advice = "Without --retrain, the same command would resume" if retrain else "The same command resumes"
+            raise RunError(f"there is no answer yet, because {cause} and {len(left)} jobs are left. {advice}.")
 
     return make
 
@@ -239,7 +243,7 @@ def _maker(store: Store, pool: Pool, budget: float | str | None, retrain: bool) 
 def _model(final: Trial, examples: Examples, contest: Contest, store: Store) -> Model:
     (fit,), found, posterior = final.fits, store.find(final), store.posterior(final)
     if not posterior or not isinstance(found, record.RunRecord):
-        raise InputError(f"{store.path(final, 'safetensors')} is gone: delete its record too, to train it again")
+        raise InputError(f"{store.path(final, 'safetensors')} is missing. Delete its record to train it again.")
     level = None
     if not examples.classes:  # one fit has too few validation rows for a steady level
         alike = contest.fits[(contest.fits["model"] == fit.model) & (contest.fits["eta"] == fit.eta)]

@@ -7,13 +7,13 @@ from typing import Any
 
 import pandas as pd
 
-from dlm.comparison.trial import BASELINES, BOOSTING, LINEAR, Fit
+from dlm.comparison.fits import BASELINES, BOOSTING, LINEAR, PLAIN, Fit
 from dlm.support.intervals import MIN_SEEDS, Estimate, interval
 
 NEGLIGIBLE = 0.01  # nats: a change of 1% in the probability of what happened
-WIDENED = 2  # the growth of the mean σ
+WIDENED = 2  # the factor by which the mean σ must grow
 OUTLYING = 0.25  # nats that the worst hundredth of the test rows adds to the mean
-LABELS = {"elbo": "ELBO", "dlm": "DLM", LINEAR: "linear model"}
+LABELS = {"elbo": "ELBO", "dlm": "DLM", LINEAR: "linear model", PLAIN: "deterministic network"}
 
 
 def label(model: str) -> str:
@@ -68,13 +68,11 @@ class Contest:
             return f"Only {label(self.ranking[0])} was trained, so there is no winner."
         lead, (best, second) = self.lead(*self.ranking[:2]), map(label, self.ranking[:2])
         gap = f"{best}'s test loss is lower than {second}'s by {_nats(lead)}"
-        if lead.mean < NEGLIGIBLE:
-            gap += ", which is too small to matter"
         if self.splits < MIN_SEEDS:
-            return f"Undecided, as an interval needs {MIN_SEEDS} splits: {gap}."
+            return f"Undecided: {gap}. A confidence interval needs at least {MIN_SEEDS} splits."
         if self.winner == "undecided":
-            return f"Undecided: {gap}, and the splits cannot tell which objective is better."
-        return f"A tie: {gap}." if self.winner == "tie" else f"{best} wins: {gap}."
+            return f"Undecided: {gap}. No objective is significantly better than all the others."
+        return f"A tie: {gap}, which is too small to matter." if self.winner == "tie" else f"{best} wins: {gap}."
 
     @property
     def cautions(self) -> list[str]:
@@ -88,12 +86,12 @@ class Contest:
             if narrow := (self.chosen[self.chosen["model"] == model]["widening"] < WIDENED).sum():
                 found.append(
                     f"{label(model)}'s posterior never widened in {narrow} of {self.splits} splits. "
-                    "While it is narrow, the objectives are nearly the same function."
+                    "While a posterior is narrow, the objectives are nearly the same function."
                 )
         excess = self.means["test_nll"] - self.means["trimmed_nll"]
         for model in excess.index[excess > OUTLYING]:
             found.append(
-                f"A few test rows inflate the {label(model)} loss: without the worst 1% it is "
+                f"A few test rows inflate the {label(model)} loss. Without the worst 1% of the rows, it is "
                 f"{self.means['trimmed_nll'][model]:.3f}. Look for outliers and typos in the data."
             )
         return found

@@ -14,7 +14,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from dlm.comparison.contest import Contest, label
-from dlm.comparison.trial import BINS, BOOSTING, LEVELS, LINEAR, PLAIN
+from dlm.comparison.fits import BINS, BOOSTING, LEVELS, LINEAR, PLAIN
 
 COLOURS = {"elbo": "#0072B2", "dlm": "#D55E00", LINEAR: "#222222", PLAIN: "#888888", BOOSTING: "#009E73"}
 SPARE_COLOURS = ("#CC79A7", "#E69F00", "#56B4E9")
@@ -26,11 +26,11 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #222; background: #fff; max-
 .scores { overflow-x: auto } img { max-width: 100% } table { border-collapse: collapse; white-space: nowrap }
 th, td { padding: .3em .7em; text-align: right; border-bottom: 1px solid #ddd } tbody th { text-align: left }
 """
-METHOD = """The test loss is the negative log-likelihood of a row, in nats: lower is better. Each split sets other rows
-aside for testing, and they choose nothing. Some of the rest are validation rows, which choose each model's stopping
-point and each objective's η (eta), the weight of the KL term. The 95% interval allows for the training rows that the
-splits share (Nadeau and Bengio's correction). The plain network is the same network without a posterior.
-Gradient boosting is scikit-learn's, and is a yardstick only: it cannot be saved."""
+METHOD = """The test loss is the negative log-likelihood of a row, in nats. Lower is better. Each split holds out
+different rows for testing. Some of the remaining rows are validation rows, which choose each model's stopping point
+and each objective's η (eta), the weight of the KL term. The 95% interval allows for the training rows that the splits
+share (Nadeau and Bengio's correction). The deterministic network is the same network without a posterior. Gradient
+boosting is scikit-learn's. It is only a baseline, and cannot be saved."""
 
 
 def page(title: str, contest: Contest, reading: list[str], remarks: list[str]) -> str:
@@ -95,7 +95,7 @@ def _calibration(axes: Axes, contest: Contest, colours: dict[str, str]) -> str:
         )
     axes.axline((1, 1), slope=1, color="#bbbbbb", linestyle=":")
     axes.set(xlabel="probability given to the predicted class", ylabel="share that was right")
-    return "All test rows, in bins of confidence with at least five rows. Below the dotted line a model is too sure."
+    return "Test rows, in confidence bins of five rows or more. Below the dotted line a model is overconfident."
 
 
 def _coverage(axes: Axes, contest: Contest, colours: dict[str, str]) -> str:
@@ -105,8 +105,8 @@ def _coverage(axes: Axes, contest: Contest, colours: dict[str, str]) -> str:
     axes.axline((50, 50), slope=1, color="#bbbbbb", linestyle=":")
     axes.set(xlabel="stated probability of the interval (%)", ylabel="test rows inside it (%)")
     return (
-        "Each model's own intervals: below the dotted line they are too narrow. The 90% intervals in the table and in "
-        "dlm predict are corrected for this, on validation rows."
+        "The coverage of each model's uncorrected intervals. Below the dotted line they are too narrow. "
+        "The 90% intervals in the table and in dlm predict are corrected for this on the validation rows."
     )
 
 

@@ -2,17 +2,18 @@
 
 import hashlib
 import json
-import math
+import shutil
 import tempfile
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from dlm.datasets.preprocessing import Preprocessing
-from dlm.datasets.splits import SIDE, Array
+from dlm.datasets.splits import Array
 from dlm.engine import atomic
 from dlm.jobs import record
 from dlm.jobs.run import NETWORKS
@@ -28,7 +29,7 @@ FILES = DESCRIPTION, WEIGHTS, REPORT = ("model.json", "model.safetensors", "repo
 
 @dataclass(frozen=True, kw_only=True)
 class Model:
-    """What a comparison found best, with all that was decided about its data."""
+    """The model that a comparison chose, with the preprocessing of its data."""
 
     key: str  # of its trial
     network: str
@@ -46,16 +47,20 @@ class Model:
         self, new: pd.DataFrame | Array | str | Path, *, id: str | None = None, keep: Collection[str] = ()
     ) -> pd.DataFrame:
         """A row for each row of ``new``, with a DataFrame's own index. The keywords are those of ``dlm predict``."""
-        inputs = self.preprocessing.read_new(
-            Path(new).expanduser() if isinstance(new, str | Path) else new, id, names(keep)
-        )
+        source = Path(new).expanduser() if isinstance(new, str | Path) else new
+        inputs = self.preprocessing.read_new(source, id, names(keep))
         for note in inputs.notes:
             say(note)
-        from dlm.comparison import new_rows  # torch is slow to import
+        import torch  # slow to import
 
-        table = new_rows.predict(self, self.files[WEIGHTS], inputs.x).assign(unusual=inputs.unusual)
-        if inputs.labels is not None:
-            table.insert(0, inputs.labels.name, inputs.labels, allow_duplicates=True)
+        from dlm.comparison import fitting, new_rows
+
+        x = torch.from_numpy(self.preprocessing.new_inputs(inputs, np.array([0, -1]))[0])
+        q = fitting.start(self.objective, self.network, self.scale, self.seed, x, len(self.preprocessing.classes))
+        new_rows.load_weights(q, self.files[WEIGHTS], self.weights)
+        table = new_rows.predict(q, self.preprocessing, self.interval_level, inputs)
+        if (labels := inputs.labels) is not None:
+            table.insert(0, f"input_{labels.name}" if labels.name in table else labels.name, labels)
         return table.set_axis(new.index) if isinstance(new, pd.DataFrame) else table
 
     def save(self, folder: str | Path) -> None:
@@ -68,6 +73,8 @@ class Model:
         with tempfile.TemporaryDirectory(dir=folder) as scratch:
             for name, content in files.items():
                 atomic.write_bytes(Path(scratch, name), content)
+                if (folder / name).exists():
+                    shutil.copymode(folder / name, Path(scratch, name))
             for name in files:
                 Path(scratch, name).replace(folder / name)
 
@@ -75,25 +82,26 @@ class Model:
 def load(folder: str | Path, *, network: str | None = None) -> Model:
     """The model in a folder that ``compare`` wrote.
 
-    Its files cannot make us import anything: a network of your own must be named as ``network``, or have been
-    trained here.
+    Loading imports no code that only the model's files name. A network of your own must be passed as ``network``,
+    unless it was trained on this computer.
     """
     model = _read(Path(folder).expanduser())
     if ":" in model.network:
-        trained = (path for path in trial_store().folder.glob("*.json") if path.stem == model.key)
-        if network != model.network and not any(
-            record.read(path).settings["network"] == model.network for path in trained
-        ):
-            raise InputError(
-                f"this model needs the code of {model.network}: if you trust it, add --network {model.network}"
-            )
+        if model.network not in (network, trained_with(model).get("network")):
+            raise InputError(f"this model imports code. If you trust that code, add --network {model.network}")
         if source_id(model.network) != model.network_id:
             say(f"Warning: the source of {model.network} has changed since this model was trained.")
     return model
 
 
+def trained_with(model: Model) -> dict[str, Any]:
+    """The settings in this computer's record of the model's training. They are empty if there is no such record."""
+    paths = (path for path in trial_store().folder.glob("*.json") if path.stem == model.key)
+    return next((record.read(path).settings for path in paths), {})
+
+
 def trial_store() -> Store:
-    """Apart from the paper's records, so that no export, claim or chapter takes a trial for a run."""
+    """Trials are stored apart from the paper's records, so that no export, claim or chapter takes one for a run."""
     return Store(runs_folder() / "compare", published=None)
 
 
@@ -104,15 +112,15 @@ def names(value: Any) -> tuple[Any, ...]:
     return tuple(value) if isinstance(value, Collection) else (value,)
 
 
-def check_free(folder: Path) -> None:
-    """A comparison may replace an earlier one's files, and no others."""
+def check_free(folder: Path) -> Model | None:
+    """The earlier model in ``folder``, if any. A comparison may replace that model's files, and no other file."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file: give --output a folder")
-    if taken := [name for name in FILES if (folder / name).exists()]:
-        try:
-            _read(folder)
-        except InputError:
-            raise InputError(f"{folder / taken[0]} would be overwritten: move it, or choose another --output") from None
+        raise InputError(f"{folder} is a file. Give --output a folder.")
+    taken = [name for name in FILES if (folder / name).exists()]
+    try:
+        return _read(folder) if taken else None
+    except InputError:
+        raise InputError(f"{folder / taken[0]} would be overwritten. Move it, or choose another --output.") from None
 
 
 def _digest(entries: dict[str, Any]) -> str:
@@ -122,7 +130,7 @@ def _digest(entries: dict[str, Any]) -> str:
 def _read(folder: Path) -> Model:
     path = folder / DESCRIPTION
     if absent := [name for name in (DESCRIPTION, WEIGHTS) if not (folder / name).is_file()]:
-        raise InputError(f"{folder} has no {absent[0]}: give the folder that dlm compare wrote")
+        raise InputError(f"{folder} has no {absent[0]}. Give the folder that dlm compare wrote.")
     try:
         entries = dict(json.loads(path.read_bytes()))
         if (version := entries["dlm_model"]) <= FORMAT:
@@ -136,14 +144,12 @@ def _read(folder: Path) -> Model:
             return _checked(Model(**entries, files=files))
     except (ValueError, LookupError, TypeError, AttributeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-        raise InputError(
-            f"{path} is damaged ({cause}): restore it, or delete the model and run dlm compare again"
-        ) from None
-    raise InputError(f"{path} has format {version}, from a newer dlm: upgrade dlm")
+        raise InputError(f"{path} is damaged ({cause}). Restore it, or run dlm compare into a new folder.") from None
+    raise InputError(f"{path} has format {version}, which only a newer version of dlm can read. Upgrade dlm.")
 
 
 def _from_format_1(encoder: dict[str, Any] | None) -> None:
-    """It kept the categories apart from the formats, and in lower case."""
+    """Format 1 stores the categories apart from the formats, and in lower case."""
     if encoder:
         categories = encoder.pop("categories")
         for name, form in encoder["formats"]:
@@ -153,22 +159,8 @@ def _from_format_1(encoder: dict[str, Any] | None) -> None:
 def _checked(model: Model) -> Model:
     """Format 1 has no digest, so its parts must at least fit each other."""
     steps, encoder = model.preprocessing, model.preprocessing.encoder
-    numbers = [*steps.mean, steps.target_mean, *(encoder.medians.values() if encoder else ())]
-    sizes = {
-        len(steps.mean),
-        len(steps.std),
-        len(encoder.sources) if encoder else 3 if steps.pixels else len(steps.std),
-    }
-    checks = [
-        len(sizes) == 1 and all(map(math.isfinite, numbers)) and min(*steps.std, steps.target_std) > 0,
-        model.scale in SCALES
-        and (model.network in NETWORKS or ":" in model.network)
-        and not SIDE % (steps.pixels or 1),
-        steps.classes or 0 < (model.interval_level or 0) < 1,
-    ]
-    if encoder:
-        numeric = {name: form for name, form in encoder.formats.items() if form.role != "category"}
-        checks += [name in encoder.medians and form.decimal in (".", ",") for name, form in numeric.items()]
-    if not all(checks):
+    width = len(encoder.sources) if encoder else len(steps.mean)
+    has_network = model.scale in SCALES and (model.network in NETWORKS or ":" in model.network)
+    if not has_network or not len(steps.mean) == len(steps.std) == width:
         raise ValueError("its parts do not fit each other")
     return model

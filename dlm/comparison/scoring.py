@@ -9,14 +9,14 @@ import torch
 from torch import Tensor
 
 from dlm import evaluation, likelihoods, objectives, prediction
-from dlm.comparison.trial import BINS, LEVELS
+from dlm.comparison.fits import BINS, LEVELS
 from dlm.datasets.preprocessing import Preprocessing
 from dlm.posterior import MeanField
 
 Pair = tuple[Tensor, Tensor]
 Predictor = Callable[[Tensor], Any]  # from inputs to what ``dlm.predict`` returns
-DRAWS = 100  # behind each score and prediction
-PIECE = 4096  # examples whose draws are held at once
+SAMPLES = 100  # of the weights, behind each score and prediction
+PIECE = 4096  # examples that are predicted at once
 
 
 class Fitted(NamedTuple):
@@ -27,8 +27,8 @@ class Fitted(NamedTuple):
 
 
 def predictor(q: MeanField, classes: int) -> Predictor:
-    """Every call has the same draws."""
-    samples, likelihood = DRAWS if len(q.mu) else 1, "categorical" if classes else "gaussian"
+    """A function from inputs to predictions. Every call uses the same weight samples."""
+    samples, likelihood = SAMPLES if len(q.mu) else 1, "categorical" if classes else "gaussian"
     return partial(prediction.predict, q, samples=samples, batch_size=512, likelihood=likelihood)
 
 
@@ -53,7 +53,7 @@ def _by_row(predict: Predictor, data: Pair, classes: int) -> dict[str, Tensor]:
 
 
 def scores(predict: Predictor, validation: Pair, test: Pair, preprocessing: Preprocessing) -> dict[str, float]:
-    """In the target's own units."""
+    """The scores on the validation and test rows, in the target's own units."""
     classes, log_unit = len(preprocessing.classes), math.log(preprocessing.target_std)
     held, tested = _by_row(predict, validation, classes), _by_row(predict, test, classes)
     losses = tested["nll"].sort().values + log_unit

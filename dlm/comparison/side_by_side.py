@@ -1,23 +1,23 @@
 """Several posteriors over one small MLP, stepped as one. Alone, each would spend its time on Python's overhead."""
 
 from functools import partial
-from itertools import groupby
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from dlm import evaluation, objectives, training
+from dlm import evaluation, objectives, regularizers, training
+from dlm.engine.batched_mlp import BatchedMLP
 from dlm.engine.batches import Batches, Data
 from dlm.engine.step import Objective, Recipe
 from dlm.likelihoods import Likelihood
 from dlm.posterior import MIN_SIGMA, MeanField
 
-PLAIN_RHO = -20.0  # σ is then at its floor, where it has no gradient: a plain network
+PLAIN_RHO = -20.0  # σ is then at its floor, where it has no gradient, so the network is deterministic
 
 
-class Stack(MeanField):
-    """``mu`` and ``rho`` have a row for each member. All get the same noise, and their draws follow one another."""
+class Stack(BatchedMLP):
+    """``mu`` and ``rho`` have a row for each member. All members get the same noise."""
 
     def __init__(self, members: list[MeanField], etas: list[float]) -> None:
         super().__init__(members[0].module)
@@ -34,39 +34,19 @@ class Stack(MeanField):
         return torch.randn(samples, self.mu.shape[1], generator=generator, dtype=self.mu.dtype, device=self.mu.device)
 
     def outputs(self, noise: Tensor, *inputs: Any, **options: Any) -> Tensor:
-        thetas = torch.addcmul(self.mu[:, None], self.sigma[:, None], noise).flatten(0, 1)
-        drawn = iter(thetas.split(self._layout.sizes, 1))
-        x = inputs[0].flatten(1).T.expand(len(thetas), -1, -1)  # (draws, features, batch)
-        for layer in list(self.module.children())[1:]:
-            if isinstance(layer, nn.Linear):
-                weight, bias = next(drawn).view(-1, *layer.weight.shape), next(drawn)
-                x = torch.baddbmm(bias[:, :, None], weight, x)
-            else:
-                x = layer(x)
-        return x.mT
+        """The outputs of all the first member's weight samples, then those of the second member, and so on."""
+        return self.outputs_at(torch.addcmul(self.mu[:, None], self.sigma[:, None], noise).flatten(0, 1), inputs[0])
 
-    @torch.no_grad()
     def finish_gradients(self, examples: int, prior_variance: float, max_norm: float, *_: Any) -> None:
-        """Add that of each member's η·KL/N, which is quicker written out, and clip each member's to ``max_norm``."""
-        of_mu, of_rho, weight, sigma = self.mu.grad, self.rho.grad, self.etas[:, None] / examples, self.sigma
+        """Add the gradient of each member's η·KL/N, and clip each member's whole gradient to ``max_norm``."""
+        of_mu, of_rho = self.mu.grad, self.rho.grad
         assert of_mu is not None and of_rho is not None
-        of_mu.addcmul_(self.mu, weight / prior_variance)
-        of_rho.addcmul_((sigma / prior_variance - 1 / sigma) * self.rho.sigmoid(), weight)
+        kl = regularizers.kl(self.mu, self.variance, prior_variance=prior_variance)
+        for gradient, of_kl in zip((of_mu, of_rho), torch.autograd.grad(kl, (self.mu, self.rho))):
+            gradient.addcmul_(of_kl, self.etas[:, None] / examples)
         factor = (max_norm / (of_mu.norm(dim=1).hypot(of_rho.norm(dim=1)) + 1e-6)).clamp(max=1)[:, None]
         of_mu.mul_(factor)
         of_rho.mul_(factor)
-
-
-def _sum_of(losses: list[Objective]) -> Objective:
-    """Each member's loss on its own draws. Neighbours that share one of our losses go through it as one long batch."""
-    runs = groupby(losses, lambda loss: loss if objectives.is_mean_over_examples(loss) else object())
-    shared, counts = zip(*((alike[0], len(alike)) for alike in (list(run) for _, run in runs)))
-
-    def total(log_lik: Tensor) -> Tensor:
-        parts = log_lik.unflatten(0, (len(losses), -1)).transpose(0, 1).split(counts, 1)  # (draws, members, batch)
-        return torch.stack([count * loss(part.flatten(1)) for loss, count, part in zip(shared, counts, parts)]).sum()
-
-    return total
 
 
 def fit(
@@ -88,15 +68,12 @@ def fit(
     max_gradient_norm: float,
 ) -> list[list[float]]:
     """Leave each member as ``training.fit`` would with these arguments, and return its validation losses."""
-    stack = Stack(members, etas)
-    recipe = Recipe(
-        objective=_sum_of(losses),
-        likelihood=likelihood,
-        eta=0,  # the stack adds each member's own
-        samples=samples,
-        seed=seed,
-        examples=examples,
-    )
+
+    def total(log_lik: Tensor) -> Tensor:
+        return torch.stack([loss(own) for loss, own in zip(losses, log_lik.chunk(len(losses)))]).sum()
+
+    stack = Stack(members, etas)  # it adds each member's own KL term, so the recipe has none
+    recipe = Recipe(objective=total, likelihood=likelihood, eta=0, samples=samples, seed=seed, examples=examples)
     optimizer = training.adam(stack, lr)
     optimizer.register_step_pre_hook(partial(stack.finish_gradients, examples, prior_variance, max_gradient_norm))
     trained = training.train(stack, Batches(data), recipe, optimizer, range(1, epochs + 1))

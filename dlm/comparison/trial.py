@@ -2,32 +2,18 @@
 
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
+from dlm.comparison.fits import BOOSTING, LINEAR, Fit
 from dlm.datasets.identity import Choices, dataset_id
 from dlm.jobs.keys import make_key
 from dlm.jobs.run import Run
 from dlm.jobs.source_files import source_id
 
-RECIPE = 2  # in every key. Raise it when a trial's splits, preprocessing, training or scores change.
-LINEAR, PLAIN, BOOSTING = BASELINES = ("linear", "plain network", "gradient boosting")
+RECIPE = 3  # in every key. Raise it when a trial's splits, preprocessing, training or scores change.
 USUAL_ETAS = (0.03, 0.1, 1.0)
 SPLITS = 5
 SIDE_BY_SIDE = 8  # fits in one job, at most
-LEVELS = (10, 20, 30, 40, 50, 60, 70, 80, 90, 95)  # in percent, of the intervals whose coverage is recorded
-BINS = 10  # of confidence
-
-
-class Fit(NamedTuple):
-    """A model that stops on a split's validation rows, and is then scored once."""
-
-    model: str  # an objective, ours or a user's, or one of BASELINES
-    eta: float
-    split: int
-
-    @property
-    def name(self) -> str:
-        return f"{source_id(self.model)} {self.eta!r} {self.split}"
 
 
 @dataclass(frozen=True)
@@ -53,16 +39,11 @@ class Trial:
 
     @cached_property
     def setting(self) -> str:
-        """What the keys begin with, of all trials that differ from this one only in their fits."""
+        """The prefix that this trial's key shares with all trials that differ from it only in their fits."""
         choices = asdict(self.choices) | {"drop": sorted(self.choices.drop), "keep": sorted(self.choices.keep)}
         choices["test"] = self.choices.test and dataset_id(self.choices.test, None, None)
-        content = {
-            "recipe": RECIPE,
-            "network": source_id(self.run.network),
-            "folds": self.folds,
-            "steps": self.max_steps,
-        }
-        return make_key(self.run, "trial", content | choices)
+        training = {"network": source_id(self.run.network), "folds": self.folds, "steps": self.max_steps}
+        return make_key(self.run, "trial", {"recipe": RECIPE} | training | choices)
 
     @cached_property
     def key(self) -> str:

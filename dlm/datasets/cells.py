@@ -8,7 +8,7 @@ import zipfile
 from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass, field
-from itertools import islice, product
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -35,6 +35,10 @@ class Grid:
     notes: list[str] = field(default_factory=list)
 
 
+class Percentage(str):
+    """A workbook's cell that stores 0.3 and shows 30%, as it is shown."""
+
+
 def read(source: Path | pd.DataFrame, names: Collection[str]) -> Grid:
     """``names`` are columns that the caller expects, as name keys. They help to choose the separator or the sheet."""
     if isinstance(source, pd.DataFrame):
@@ -47,12 +51,12 @@ def read(source: Path | pd.DataFrame, names: Collection[str]) -> Grid:
         raise
     except Exception as error:  # gzip, zipfile, openpyxl, pyarrow and pandas each have their own
         cause = " ".join(str(error).split())
-        raise InputError(f"{source} cannot be read as a {source.suffix} table ({cause}): save it again") from None
+        raise InputError(f"{source} cannot be read as a {source.suffix} table ({cause}). Save it again.") from None
 
 
 def _check_shape(source: object, rows: int, width: int) -> None:
     if width > MAX_COLUMNS:
-        raise InputError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}: save it as arrays in an .npz")
+        raise InputError(f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}. Save it as an .npz.")
     identity.check_size(source, 8 * rows * width)
 
 
@@ -64,13 +68,15 @@ def _as_text(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def storable(frame: pd.DataFrame) -> pd.DataFrame:
-    """With text for its names and its Python objects. An index with a name becomes a column."""
+    """The frame in types that Parquet stores. Names and Python objects become text, and a named index a column."""
     _check_shape("the table", *frame.shape)
     frame = frame.reset_index(drop=not set(frame.index.names) - {None, *frame.columns}).infer_objects()
     frame.columns = [str(name).strip() for name in frame.columns]
     if frame.columns.has_duplicates:
-        raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}: rename one")
-    return frame.astype({name: TEXT for name, kind in frame.dtypes.items() if kind.kind == "O"})
+        raise InputError(f"two columns are named {frame.columns[frame.columns.duplicated()][0]!r}. Rename one of them.")
+    for name in frame.columns[[isinstance(kind, pd.SparseDtype) for kind in frame.dtypes]]:
+        frame[name] = frame[name].sparse.to_dense()
+    return frame.astype({name: TEXT for name, kind in frame.dtypes.items() if kind.kind in "Oc"})
 
 
 def _frame(frame: pd.DataFrame) -> Grid:
@@ -82,7 +88,7 @@ def _frame(frame: pd.DataFrame) -> Grid:
 
 
 def _parquet(path: Path, names: Collection[str]) -> Grid:
-    """The file holds a repeated text once, so its size is known only from the count of the repeats."""
+    """Parquet stores a repeated text once, so the unpacked size is found by counting the repeats."""
     from pyarrow import parquet
 
     facts = parquet.read_metadata(path)
@@ -114,19 +120,23 @@ def _workbook(path: Path, names: Collection[str]) -> Grid:
         _merges_and_formulas(path, sheet, rows)
     _check_shape(path, len(rows), len(set().union(*rows.values())))
     cells = pd.DataFrame(list(rows.values()), list(rows), dtype=object).sort_index().sort_index(axis=1)
-    typed = {place for row in rows.values() for place, value in row.items() if isinstance(value, float)}
-    notes = (
-        [f"Of the workbook's {len(book.worksheets)} sheets, {sheet.title!r} is read."] if book.worksheets[1:] else []
-    )
+    typed = {place for row in rows.values() for place, value in row.items() if isinstance(value, float | Percentage)}
+    notes = [f"The workbook has several sheets, of which {sheet.title!r} is read."] if book.worksheets[1:] else []
     return Grid(cells=_as_text(cells), typed=typed, notes=notes)
 
 
 def _filled_cells(sheet: Any) -> dict[int, dict[int, Any]]:
-    """By line and place, so that a stray cell far away costs nothing."""
+    """The values by line and place, so that a stray cell far away costs nothing."""
     sheet.reset_dimensions()
-    rows = ((line, row) for line, row in enumerate(sheet.iter_rows(values_only=True), 1) if row)
-    filled = {line: {place: value for place, value in enumerate(row) if value is not None} for line, row in rows}
+    rows = ((line, row) for line, row in enumerate(sheet.iter_rows(), 1) if row)
+    filled = {line: {i: _shown(cell) for i, cell in enumerate(row) if cell.value is not None} for line, row in rows}
     return {line: row for line, row in filled.items() if row}
+
+
+def _shown(cell: Any) -> Any:
+    if cell.data_type == "n" and "%" in re.sub(r'"[^"]*"|\\.', "", cell.number_format):  # a quoted % does not scale
+        return Percentage(np.format_float_positional(100.0 * cell.value, 12, trim="-") + "%")
+    return cell.value
 
 
 def _merges_and_formulas(path: Path, sheet: Any, rows: dict[int, dict[int, Any]]) -> None:
@@ -136,8 +146,8 @@ def _merges_and_formulas(path: Path, sheet: Any, rows: dict[int, dict[int, Any]]
     for _, node in ElementTree.iterparse(sheet._get_source()):
         tag = node.tag.rpartition("}")[2]
         if tag == "c" and node.find("{*}f") is not None and not node.findtext("{*}v") and node.get("t") != "str":
-            way_on = "open the workbook in a spreadsheet program, and save it"
-            raise InputError(f"{path}, cell {node.get('r')}: its formula has no stored value: {way_on}")
+            advice = "Open the workbook in a spreadsheet program, and save it."
+            raise InputError(f"{path}, cell {node.get('r')}: its formula has no stored value. {advice}")
         if tag == "mergeCell":
             left, top, right, bottom = range_boundaries(node.get("ref"))
             if (value := rows.get(top, {}).get(left - 1)) is not None:
@@ -163,39 +173,30 @@ def _text(path: Path, names: Collection[str]) -> Grid:
     if separator == " ":
         data = _single_spaced(data)
 
-    # pandas pads a short row in silence and counts no lines, so the rows are measured first.
-    rows = csv.reader(map(bytes.decode, io.BytesIO(data)), delimiter=separator, skipinitialspace=True)
-    ends, widths = np.fromiter(((rows.line_num, len(row)) for row in rows), dtype=(int, 2)).T
+    def rows() -> Any:  # the added empty line is a row of its own, unless a quote is still open
+        text = chain(map(bytes.decode, io.BytesIO(data)), "\n")
+        return csv.reader(text, delimiter=separator, skipinitialspace=True)
+
+    reader = rows()  # the rows are measured first, so that no table past the limits is built
+    ends, widths = np.fromiter(((reader.line_num, len(row)) for row in reader), dtype=(int, 2)).T
     lines = np.append(0, ends[:-1]) + 1
-    _check_shape(path, len(lines), widths.max())
-    try:
-        chunks = pd.read_csv(
-            io.BytesIO(data),
-            sep=separator,
-            names=range(widths.max()),
-            dtype=object,
-            na_filter=False,
-            skipinitialspace=True,
-            skip_blank_lines=False,
-            low_memory=False,
-            chunksize=1 + 10**6 // widths.max(),
-        )
-        cells = pd.concat(map(_as_text, chunks)).set_axis(lines)
-    except pd.errors.ParserError as error:
-        if "EOF inside string" not in str(error):
-            raise
-        raise InputError(f"{path}, line {lines[-1]}: a quote is never closed: close it, or remove it") from None
+    if widths[-1]:
+        raise InputError(f"{path}, line {lines[-1]}: a quote is never closed. Close it, or remove it.")
+    _check_shape(path, len(lines), width := widths.max())
+    padded, step = (row + [""] * (width - len(row)) for row in rows()), 1 + 10**6 // width
+    chunks = (pd.DataFrame(list(islice(padded, step)), dtype=object) for _ in lines[::step])
+    cells = pd.concat(map(_as_text, chunks)).set_axis(lines)[:-1]
     notes = []
     if (ends > lines).any():
         longest = np.argmax(ends - lines)
-        notes.append(f"Quoted cells hold line breaks: lines {lines[longest]} to {ends[longest]}, for one, are one row.")
-    if widths.max() > 1:  # in a table of one column, an empty line is a row
-        cells = cells[(widths > 1) | (cells[0] != "")]
+        notes.append(f"Lines {lines[longest]} to {ends[longest]} are one row, because a quoted cell has line breaks.")
+    if width > 1:  # in a table of one column, an empty line is a row
+        cells = cells[(widths[:-1] > 1) | (cells[0] != "")]
     return Grid(cells=cells, separator=separator, widths=pd.Series(widths, lines), notes=notes)
 
 
 def _single_spaced(data: bytes) -> bytes:
-    """Also without the "# " that NumPy puts before a header."""
+    """The text with single spaces between cells, and without the "# " that NumPy puts before a header."""
     return b"".join(b" ".join(line.removeprefix(b"# ").split()) + b"\n" for line in io.BytesIO(data))
 
 

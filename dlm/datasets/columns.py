@@ -16,11 +16,12 @@ import numpy as np
 import pandas as pd
 
 TEXT = "string[pyarrow]"  # compact, and its patterns run outside Python
-FEW = 12  # so few values, if they repeat, are categories even where most of them are numbers
-SAMPLE = 1000  # distinct cells that decide a format. Every cell is then checked against it.
+FEW = 12  # a column with so few values is categorical if it mixes numbers and words, as in 1, 2, more
+SAMPLE = 1000  # the number of distinct cells that decide a format. Every cell is then checked against it.
 NO_VALUE = {"", "na", "n/a", "#n/a", "nan", "null", "<na>", "?", "-", "--", "\\n"}
 NO_NUMBER = NO_VALUE | {"none", "missing", "unknown", "n.a.", "nat", ".", "..", "---"}
 NO_NUMBER |= {"#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
+ID = re.compile(r"(.*[^a-z])?(id|uuid)|.*(?-i:[a-z]I[dD])", re.IGNORECASE)  # a column's name: id, store_id, storeId
 TYPOGRAPHY = str.maketrans("−–—’‘", "---''")
 
 SIMPLE = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?"
@@ -64,7 +65,7 @@ def tidy(cell: str) -> str:
 
 
 def fold(cell: str) -> str:
-    """Also without letter case and typography."""
+    """Text without invisible differences, letter case or typography."""
     return " ".join(unicodedata.normalize("NFKC", cell).translate(TYPOGRAPHY).casefold().split())
 
 
@@ -80,6 +81,11 @@ def meaning(cell: str) -> str:
     return {"true": "1", "false": "0"}.get(text, text)
 
 
+def subjects(cells: pd.Series) -> pd.Series:
+    """Each row's subject, whatever the spelling of its ID. It is missing where the ID is blank."""
+    return cells.map({cell: None if fold(cell) in NO_VALUE else meaning(cell) for cell in cells.unique()})
+
+
 def looks_numeric(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in (AMOUNT, ZERO, DATE, DURATION))
 
@@ -89,7 +95,7 @@ def is_money(unit: str) -> bool:
 
 
 def infer(cells: pd.Series) -> Format:
-    """A column is of numbers or dates if nearly all of it is. ``shown`` gives its decimal mark or order of dates."""
+    """A column holds numbers or dates if nearly all its cells do. ``shown`` finds its decimal mark or date order."""
     if _is_simple(cells):
         return Format(role="number")
     counts, rows = cells.value_counts().sort_index(), Counter[str]()
@@ -106,17 +112,12 @@ def infer(cells: pd.Series) -> Format:
         return Format(role="date")
     if not mostly(list(amounts)):
         return as_categories(cells)
-    units = Counter[str]()
-    for text, (_, unit) in amounts.items():
-        units[unit] += rows[text]
-    unit = max(units, key=lambda unit: (is_money(unit), units[unit]))
-    fitting = [text for text in amounts if amounts[text][1] in (unit, "")]
-    repeated_words = any(rows[text] > 1 for text in rows.keys() - set(fitting))  # 1st, 2nd, 3rd; or 1, 2, more
-    suffixes = unit.isalpha() and any((amounts[text][0], unit) in amounts.values() for text in rows if text.isdecimal())
-    codes = sum(not is_money(unit) for unit in units) > 4 and not mostly(fitting)  # 12A, 7C
-    if codes or (len(rows) <= FEW and (repeated_words or suffixes)):  # suffixes: 3 beside 3b
-        return as_categories(cells)
-    return Format(role="number", unit=unit)
+    units = Counter(unit for numeral, unit in amounts.values() if unit or numeral != "0")
+    unit = max(units, key=units.__getitem__, default="")
+    fitting = [text for text in amounts if amounts[text][1] == unit or text == "0"]
+    are_words = len(rows) <= FEW and any(rows[text] > 1 for text in rows.keys() - set(fitting))  # 1st, 2nd; 3, 3b
+    are_codes = sum(not is_money(unit) for unit in units) > 4 and not mostly(fitting)  # 12A, 7C
+    return as_categories(cells) if are_words or are_codes else Format(role="number", unit=unit)
 
 
 def as_categories(cells: pd.Series, *, as_written: bool = False) -> Format:
@@ -167,13 +168,12 @@ def shown(cells: pd.Series, form: Format) -> Format | None:
 
 
 def unclear(cells: pd.Series, form: Format) -> pd.Series:
-    """The first cell, if any, whose value depends on that: 1,250 or 01/02/2024."""
-    pattern = "[0-9][.,][0-9]{3}" if form.role == "number" else "^[0-9][0-9]?[-/]"
-    for cell in cells[cells.str.contains(pattern)].unique():
-        first, second = (_value(way, cell) for way in _ways(form))
-        if abs(first - second) > 0:
-            return cells[cells == cell][:1]
-    return cells[:0]
+    """The cells whose value depends on the decimal mark or the order of day and month: 1,250 or 01/02/2024."""
+    candidates = cells[cells.str.contains("[0-9][.,][0-9]{3}" if form.role == "number" else "^[0-9][0-9]?[-/]")]
+    if candidates.empty:
+        return candidates
+    first, second = (parse(candidates, way)[0] for way in _ways(form))
+    return candidates[abs(first - second) > 0]
 
 
 def _ways(form: Format) -> list[Format]:
@@ -184,7 +184,7 @@ def _ways(form: Format) -> list[Format]:
 
 def parse(cells: pd.Series, form: Format) -> tuple[pd.Series, pd.Series]:
     """The values, with NaN for blanks, and which cells do not fit. Dates are days since 1970, and durations seconds."""
-    if form.role == "number" and form.decimal == "." and form.unit != "k" and _is_simple(cells):
+    if form.role == "number" and form.decimal == "." and not form.unit and _is_simple(cells):
         numbers = np.array([float(cell or nan) for cell in cells.tolist()]) + 0.0
         return pd.Series(numbers, cells.index), pd.Series(False, cells.index)
     codes, distinct = pd.factorize(cells)
@@ -197,6 +197,12 @@ def parse(cells: pd.Series, form: Format) -> tuple[pd.Series, pd.Series]:
     if form.role == "category":
         values = pd.Categorical.from_codes(np.nan_to_num(values, nan=-1).astype(int), form.levels)
     return pd.Series(values, cells.index), pd.Series(strays[codes], cells.index)
+
+
+def values_if(cells: pd.Series, role: str) -> pd.Series:
+    """The values of a column that is looked at on its own: all NaN, unless it has this role."""
+    form = infer(cells)
+    return parse(cells, shown(cells, form) or form)[0] if form.role == role else pd.Series(nan, cells.index)
 
 
 def _is_simple(cells: pd.Series) -> bool:
@@ -226,11 +232,12 @@ def _value(form: Format, cell: str) -> float:
     if form.role == "date":
         return _days(text, bool(form.day_first))
     numeral, unit = _amount(text) or ("", "")
-    fits = unit == form.unit or (not unit and form.unit != "k")  # 900 beside 1.2k is not 900k
-    if not fits or not MARKED[form.decimal].fullmatch(numeral.removeprefix("-")):
+    if unit not in (form.unit, "") or not MARKED[form.decimal].fullmatch(numeral.removeprefix("-")):
         return nan
     value = float(re.sub(f"[^0-9e+{form.decimal}-]", "", numeral).replace(",", ".")) + 0.0
-    return value if abs(value) < 1e100 else nan
+    # Without its unit, 900 may be 900 or 900k, and 0.3 may be 0.3% or 30%.
+    is_scaled = re.fullmatch(f"{CURRENCY}?[kmb]", form.unit) if form.unit != "%" else abs(value) <= 1
+    return nan if abs(value) >= 1e100 or (value and not unit and is_scaled) else value
 
 
 def _amount(text: str) -> tuple[str, str] | None:

@@ -15,8 +15,14 @@ from dlm.datasets.splits import Array
 
 MAX_CATEGORIES = 200
 MANY = 20  # among more values than this, one that a single row has gets no input
-SIZEABLE = 20  # filled cells, from which a whole column is compared with training's
-WHOLE = 0.9  # the share of them that stands for all
+SIZEABLE = 20  # a column of new rows is compared with the training column if it has so many filled cells
+WHOLE = 0.9  # the share of those cells that must differ for the whole column to differ
+RESCALED = 50  # numbers that are this many times too large or too small are probably in another unit
+AMBIGUOUS = {
+    "number": "has a mark that may be a decimal mark or a thousands separator. Remove thousands separators, and add "
+    "a zero to numbers with three decimals.",
+    "date": "may have the day or the month first. Write dates as 2024-01-31.",
+}
 
 
 class NewRows(NamedTuple):
@@ -75,26 +81,28 @@ class Encoder:
         return x
 
     def read(self, source: Path | pd.DataFrame, keep: Collection[str] = ()) -> NewRows:
-        """One row for each row of a table. A column that is unlike training's as a whole stops it, unless kept."""
+        """Read new rows. A column that differs from the training column as a whole is refused, unless it is kept."""
         numbered = self.header == [str(place + 1) for place in range(len(self.header))]
         sheet = layout.read(source, [] if numbered else self.header, guess=False)
         if numbered or not sheet.has_header:
             self._place_columns(sheet)
         found = {name: own for name in self.formats if (own := sheet.find(name))}
         if absent := [name for name in self.formats if name not in found]:
-            sheet.problems.append(f"training's columns {listed(absent)} are missing: add them; an input may be empty")
+            sheet.problems.append(f"the columns {listed(absent)} are missing. Add them, even if they are empty.")
         values, unseen, kept = {}, {}, set(map(sheet.find, keep))
-        for name, own in found.items():
-            cells = sheet.cells[own]
-            form = _as_written(cells, self.formats[name], sheet)
+        for name, form in self._spellings(sheet, found).items():
+            cells = sheet.cells[found[name]]
+            if cells.name in sheet.typed and not form.unit and abs(self.medians.get(name, np.inf)) <= 1:
+                cells = cells.str.replace("%", "e-2")  # training saw fractions, which is what a workbook stores
             values[name], unseen[name] = columns.parse(cells, form)
             if form.role != "category":
-                sheet.object_to(cells[unseen[name]], f"is not {kind(form)} as in training: mend it, or leave it blank")
-            if own not in kept and (cause := self._unlike(name, values[name], unseen[name])):
-                way_on = f"mend it, or predict from it as it is with --keep {own!r}"
-                sheet.problems.append(f"column {own!r} is unlike training's, as {cause}: {way_on}")
+                cause = f"is not {kind(form)}, as it was in training. Correct it, or leave it blank."
+                sheet.object_to(cells[unseen[name]], cause)
+            if cells.name not in kept and (reason := self._unlike(name, values[name], unseen[name])):
+                advice = f"Correct the column, or add --keep {cells.name!r} to use it as it is."
+                sheet.problems.append(f"column {cells.name!r} is unlike the training column: {reason}. {advice}")
         if len(sheet.cells) > 1 and set(sheet.cells.iloc[0]) - {""} == {"-"}:
-            sheet.problems.append(f"line {sheet.cells.index[0]} may be a row of units: delete it, or empty its cells")
+            sheet.problems.append(f"line {sheet.cells.index[0]} may be a row of units. Delete it, or empty its cells.")
         sheet.check()
         return NewRows(pd.DataFrame(values), pd.DataFrame(unseen), sheet)
 
@@ -106,8 +114,39 @@ class Encoder:
             sheet.typed = [name for name, own in zip(names, sheet.cells) if own in sheet.typed]
             sheet.cells = sheet.cells.set_axis(names, axis=1)
         else:
-            sheet.problems.append(f"its {width} columns are not the model's: give it {listed(orders[1])}")
+            sheet.problems.append(f"its {width} columns are not the model's. Give it {listed(orders[1])}.")
             sheet.check()
+
+    def _spellings(self, sheet: Sheet, found: dict[str, str]) -> dict[str, Format]:
+        """The format in which to read each column of a new file.
+
+        The file may have another decimal mark or order of dates than training had. An ambiguous cell, such as 2.450,
+        is then refused, because it would read differently in a file of its own.
+        """
+        formats = {name: self.formats[name] for name in found}
+        text = {name: sheet.cells[own] for name, own in found.items() if own not in sheet.typed}
+        shown = {name: form for name, cells in text.items() if (form := columns.shown(cells, formats[name]))}
+        is_open = {name: form.role == "date" and form.day_first is None for name, form in formats.items()}
+        respelt = {form.role for name, form in shown.items() if form != formats[name] and not is_open[name]}
+        for name, cells in text.items():
+            form = formats[name]
+            if form.role == "category" or shown.get(name) == form or (is_open[name] and name in shown):
+                continue
+            unclear = columns.unclear(cells, form)
+            if len(unclear) and not is_open[name] and form.role not in respelt:
+                unclear = unclear[self._fits_only_the_other_mark(name, unclear, sheet.separator)]
+            sheet.object_to(unclear, AMBIGUOUS[form.role])
+        typed = {name: replace(form, decimal=".") for name, form in formats.items() if name not in text}
+        return formats | typed | shown
+
+    def _fits_only_the_other_mark(self, name: str, cells: pd.Series, separator: str) -> Array:
+        """Which ambiguous numbers are far from the training numbers' size, but are near it with the other mark."""
+        form, size = self.formats[name], self.ranges[name][2] if name in self.ranges else abs(self.medians.get(name, 0))
+        if form.role == "date" or (separator, form.decimal) == (",", "."):
+            return np.zeros(len(cells), bool)
+        ways = form, replace(form, decimal=",."[form.decimal == ","])
+        own, other = (columns.parse(cells, way)[0].abs().between(size / RESCALED, size * RESCALED) for way in ways)
+        return (other & ~own).to_numpy()
 
     def _unlike(self, name: str, values: pd.Series, unseen: pd.Series) -> str | None:
         if name in self.open_ended:
@@ -120,8 +159,8 @@ class Encoder:
             return None
         low, high, size = self.ranges[name]
         is_outside = high > low and np.mean(abs(known - (low + high) / 2) > high - low) >= WHOLE
-        if is_outside or not 1 / 50 < _usual_size(known) / size < 50:
-            return f"it runs from {known.min():g} to {known.max():g}, and not from {low:g} to {high:g}"
+        if is_outside or not 1 / RESCALED < _usual_size(known) / size < RESCALED:
+            return f"it runs from {known.min():g} to {known.max():g}, not from {low:g} to {high:g}"
         return None
 
     def describe(self) -> dict[str, Any]:
@@ -138,20 +177,8 @@ class Encoder:
 def kind(form: Format) -> str:
     if form.role == "date":
         return "a date (with four digits for a year from 40 to 68)"
-    return f"a number in {form.unit}" if form.unit else "a number"
+    return f"a number with the unit {form.unit}" if form.unit else "a plain number"
 
 
 def _usual_size(numbers: Array) -> float:
     return float(np.median(abs(numbers[numbers != 0])))
-
-
-def _as_written(cells: pd.Series, form: Format, sheet: Sheet) -> Format:
-    """Training's format. Another mark or order is accepted only where it overrules no reading of training's."""
-    if form.role == "category":
-        return form
-    if cells.name in sheet.typed:
-        return replace(form, decimal=".")
-    is_open, own = form.role == "date" and form.day_first is None, columns.shown(cells, form)
-    if is_open and not own:
-        sheet.object_to(columns.unclear(cells, form), "may have the day or the month first: write it as 2024-01-31")
-    return own if own and own != form and (is_open or columns.unclear(cells, form).empty) else form

@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dlm.datasets import identity
-from dlm.datasets.columns import NO_VALUE, fold, meaning
+from dlm.datasets.columns import subjects
 from dlm.datasets.encoding import Encoder
 from dlm.datasets.pixels import Shades
-from dlm.datasets.splits import Array, Source, Split, coded_targets, divided, hash_order, row_hashes
+from dlm.datasets.splits import Array, Source, Split, coded_targets, row_hashes
 from dlm.support.errors import InputError
 
 VALIDATION_STRIDE = 7  # one row in so many of those left after the test rows
@@ -49,7 +48,7 @@ class Examples:
     def of_parts(cls, path: Path, xs: list[Array], ys: list[Array], task: str | None) -> "Examples":
         """From arrays: one part, or a training and a test part."""
         if min(map(len, ys)) < 2:
-            raise InputError(f"{path} has too few examples: give each part at least 2")
+            raise InputError(f"{path} has too few examples. Give each part at least 2.")
         targets, labels = coded_targets(path, np.concatenate(ys), task)
         is_test = np.arange(len(targets)) >= len(ys[0]) if len(ys) > 1 else None
         classes = list(map(str, labels))
@@ -67,7 +66,7 @@ class Examples:
 
     @property
     def roles(self) -> dict[str, str]:
-        """Of each column but the target: "number", "category", "date" or "dropped"."""
+        """The role of each column but the target: "number", "category", "date" or "dropped"."""
         if not (encoder := self.encoder):
             return {}
         names = (name for name in encoder.header if name != encoder.target)
@@ -75,13 +74,15 @@ class Examples:
 
     @cached_property
     def _hashes(self) -> Array:
-        if self.encoder:
-            return pd.util.hash_pandas_object(self.inputs, index=False).to_numpy()
-        return row_hashes(self.inputs)
+        """A hash of each row's inputs, which does not depend on how a table's categories are spelt."""
+        if not self.encoder:
+            return row_hashes(self.inputs)
+        codes = {name: column.cat.codes for name, column in self.inputs.select_dtypes("category").items()}
+        return pd.util.hash_pandas_object(pd.DataFrame(dict(self.inputs) | codes), index=False).to_numpy()
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of the examples as they were read, so that a corrected reading reuses no record."""
+        """A digest of the examples as they were read, so that a corrected reading reuses no record."""
         sha = hashlib.sha256(repr((self.roles, self.classes)).encode())
         for array in self._hashes, self.targets:
             sha.update(array.tobytes())
@@ -95,12 +96,11 @@ class Examples:
             return copies
         from scipy.sparse import coo_array, csgraph  # slow to import
 
-        names = {cell: None if fold(cell) in NO_VALUE else meaning(cell) for cell in self.subjects.unique()}
-        codes, rows = pd.factorize(self.subjects.map(names))[0], np.arange(len(self))
-        subjects = pd.factorize(np.where(codes < 0, -1 - rows, codes))[0]  # a row with no ID stands alone
-        links = coo_array((np.ones(len(self)), (subjects, len(self) + copies)), shape=(2 * len(self), 2 * len(self)))
-        joined = pd.factorize(csgraph.connected_components(links, directed=False)[1][subjects])[0]
-        return joined if np.bincount(joined).max() <= len(self) / 5 else subjects  # equal rows may chain them all
+        codes, rows = pd.factorize(subjects(self.subjects))[0], np.arange(len(self))
+        owners = pd.factorize(np.where(codes < 0, -1 - rows, codes))[0]  # a row with no ID stands alone
+        links = coo_array((np.ones(len(self)), (owners, len(self) + copies)), shape=(2 * len(self), 2 * len(self)))
+        joined = pd.factorize(csgraph.connected_components(links, directed=False)[1][owners])[0]
+        return joined if np.bincount(joined).max() <= len(self) / 5 else owners  # equal rows may chain them all
 
     def _copies(self) -> Array:
         """Equal inputs are copies, unless there are so few possible ones that new rows will repeat them too."""
@@ -115,29 +115,31 @@ class Examples:
         is_common = counts > max(10, len(self) / 20)
         return pd.factorize(np.where(is_common[patterns], -1 - rows, patterns))[0]
 
-    def divide(self, split: int, folds: int) -> Rows:
-        """A split past the last fold has no test rows. A test part of the data's own is never trained on."""
+    def divide(self, split: int, folds: int, order: Array | None = None) -> Rows:
+        """The rows of one split. A split past the last fold has no test rows. A test part is never trained on.
+
+        ``order`` stands in for the order of the rows in the file, on which the random choices depend.
+        """
         random = np.random.RandomState(0)  # the legacy stream never changes
-        rows = self._by_time(split, folds) if self.times is not None else self._by_group(split, folds, random)
+        order = np.arange(len(self)) if order is None else order
+        rows = self._by_time(split, folds) if self.times is not None else self._by_group(split, folds, order, random)
         if len(rows.train) < 2 or len(rows.validation) < 2 or (split < folds and len(rows.test) < 2):
             raise InputError(
-                f"{self.origin} has too few rows, groups or times for split {split + 1}, which needs 2 rows in each "
-                "part: add rows, or change --splits, --group or --time"
+                f"{self.origin} has too few rows, groups or dates to give each part of split {split + 1} two rows. "
+                "Add rows, or change --splits, --group or --time in dlm compare."
             )
         return Rows(*map(random.permutation, rows))  # shuffled, because BatchNorm must not get batches of one class
 
-    def _by_group(self, split: int, folds: int, random: np.random.RandomState) -> Rows:
+    def _by_group(self, split: int, folds: int, rows: Array, random: np.random.RandomState) -> Rows:
         """The groups are dealt into the folds like cards, class by class."""
 
-        def shuffled(rows: Array) -> Array:
-            groups, firsts = np.unique(self.groups[rows], return_index=True)
-            order = random.permutation(len(groups))
-            if self.classes:
-                order = order[np.argsort(self.targets[rows[firsts[order]]], kind="stable")]
-            return groups[order]
+        def shuffled(part: Array) -> Array:
+            firsts = part[np.sort(np.unique(self.groups[part], return_index=True)[1])]  # one row of each group
+            firsts = firsts[random.permutation(len(firsts))]
+            return self.groups[firsts[np.argsort(self.targets[firsts], kind="stable")] if self.classes else firsts]
 
         if self.is_test is None:
-            order = shuffled(np.arange(len(self)))
+            order = shuffled(rows)
             is_test = np.isin(self.groups, order[split::folds] if split < folds else [])
             rest, order = np.flatnonzero(~is_test), order[np.arange(len(order)) % folds != split]
         else:
@@ -171,40 +173,29 @@ class Examples:
     def how_split(self) -> str:
         """For the user: how the rows are split, and so what a score holds for."""
         subject = f"values of {self.subjects.name!r}" if self.subjects is not None else ""
-        copies = len(self) - self.groups.max() - 1
         if self.times is not None:
             new = f" with new {subject}" if subject else ""
             return f"Test rows come after all training rows in {self.times.name!r}, so scores hold for later rows{new}."
         if self.is_test is not None:
             shared = np.isin(self.groups[self.is_test], self.groups[~self.is_test]).sum()
-            caution = f" But {shared:,} of them repeat a training row or its subject." if shared else ""
-            return (
-                f"The data's {self.is_test.sum():,} test rows are held out, so scores hold for rows like them.{caution}"
-            )
+            caution = f" However, {shared:,} of them repeat a training row or its subject." if shared else ""
+            return f"The data's own {self.is_test.sum():,} test rows are held out, and scores hold for them.{caution}"
         if subject:
             return f"Rows that share one of the {subject} stay together, so scores hold for new {subject}."
+        copies = len(self) - self.groups.max() - 1
         together = f", with {copies:,} copies kept beside their originals" if copies else ""
-        return f"Rows are split at random{together}, so scores hold for rows like these, not later ones or new groups."
+        return f"Rows are split at random{together}. Scores hold for similar rows, not for later ones or new groups."
 
     def source(self) -> Source:
-        """For ``dlm run``: the data's own test part or a seeded fifth, whatever the order of the rows."""
-        if self.is_test is not None:
-            parts = np.flatnonzero(~self.is_test), np.flatnonzero(self.is_test)
-        else:
-            parts = divided(hash_order(self._encoded_hashes(), self.targets), self.groups)
+        """For ``dlm run``: the first split, whatever the order of the rows. Its validation rows are trained on too."""
+        folds = 1 if self.is_test is not None else 2 if self.times is not None else 5
+        order = np.lexsort((self.targets, self._hashes))
+        rows = self.divide(0, folds, order)
+        order = np.random.RandomState(1).permutation(order)  # so that the first rows of a part are a fair sample
+        parts = order[np.isin(order, np.append(rows.train, rows.validation))], order[np.isin(order, rows.test)]
         encode = self.encoder.fit(self.take(parts[0])).transform if self.encoder else np.asarray
         train, test = (Split(encode(self.take(part)), self.targets[part]) for part in parts)
-        notes = [*self.notes, self.how_split()] if self.groups.max() + 1 < len(self) else list(self.notes)
+        is_plain = self.times is None and self.groups.max() + 1 == len(self)
+        notes = self.notes + ([] if is_plain else [self.how_split()])
         notes += [f"Warning: column {name!r} alone gives the target away." for name in self.giveaways]
         return Source(train, test, len(self.classes), self.origin, tuple(notes))
-
-    def _encoded_hashes(self) -> Array:
-        """These do not depend on how a table's values are spelt."""
-        if not self.encoder:
-            return self._hashes
-        whole = self.encoder.fit(self.inputs)
-        identity.check_size(self.origin, 8 * len(self) * len(whole.sources))
-        step = 1 + 10**7 // max(1, len(whole.sources))
-        return np.concatenate(
-            [row_hashes(whole.transform(self.inputs[i : i + step])) for i in range(0, len(self), step)]
-        )

@@ -12,7 +12,7 @@ from dlm.datasets.catalog import IMAGE_SETS, NAMED
 from dlm.support.errors import InputError
 
 TABLES = (".csv", ".tsv", ".txt", ".tab", ".dat", ".data", ".gz", ".xlsx", ".parquet")
-READER = 2  # in the keys of work on a user's data. Raise it when a file may be read, split or encoded otherwise.
+READER = 3  # in the keys of work on a user's data. Raise it when a file may be read, split or encoded otherwise.
 MAX_BYTES = 4 * 2**30  # of a user's data, on disk or unpacked
 
 
@@ -25,7 +25,7 @@ class Choices:
     drop: tuple[str, ...] = ()
     keep: tuple[str, ...] = ()
     group: str | None = None  # a column, or "none"
-    time: str | None = None
+    time: str | None = None  # a column, or "none"
     test: str | None = None  # the path of a test part
 
 
@@ -42,7 +42,7 @@ def dataset_name(value: object) -> str:
     if not text or not path.exists():
         raise InputError(f"unknown data set {text!r}: choose from {', '.join(NAMED)}, or give a path that exists")
     if not path.is_dir() and path.suffix.lower() not in (*TABLES, ".npz"):
-        raise InputError(f"{text} cannot be read: give a table ({', '.join(TABLES)}), an .npz or a folder of images")
+        raise InputError(f"{text} cannot be read. Give a table ({', '.join(TABLES)}), an .npz or a folder of images")
     return str(path.absolute())
 
 
@@ -72,13 +72,13 @@ def array_shapes(path: Path) -> dict[str, tuple[int, ...]]:
     except InputError:
         raise
     except (zipfile.BadZipFile, ValueError) as error:
-        raise InputError(f"{path} is not a whole .npz file ({error}): save it again with numpy.savez") from None
+        raise InputError(f"{path} is not a whole .npz file ({error}). Save it again with numpy.savez.") from None
     return shapes
 
 
 def check_size(path: object, size: int, limit: int = MAX_BYTES) -> None:
     if size > limit:
-        raise InputError(f"{path} needs {size / 2**30:.1f} GiB; the limit is {limit / 2**30:g} GiB: use a sample of it")
+        raise InputError(f"{path} needs {size / 2**30:.1f} GiB; the limit is {limit / 2**30:g} GiB. Use part of it.")
 
 
 def is_visible(name: str) -> bool:

@@ -42,7 +42,7 @@ class Sheet:
         if len(self.problems) == 1:
             raise InputError(f"{self.source}, {self.problems[0]}")
         if self.problems:
-            found = "; ".join(f"({number}) {problem}" for number, problem in enumerate(self.problems[:20], 1))
+            found = " ".join(f"({number}) {problem}" for number, problem in enumerate(self.problems[:20], 1))
             raise InputError(f"{self.source} has {len(self.problems)} problems: {found}")
 
 
@@ -78,16 +78,16 @@ def read(source: Path | pd.DataFrame, expected: Collection[str], *, guess: bool)
 
     sheet = Sheet(source=origin, cells=grid.cells.loc[start:end], separator=grid.separator, notes=grid.notes)
     if header is None and guess:
-        sheet.notes.append("There is no header, so the columns go by number, from 1.")
+        sheet.notes.append("The file has no header, so the columns are numbered from 1.")
     if len(skipped := used[(used < start) & (used != header)]):
-        sheet.notes.append(f"A title, on {on_lines(skipped)}, is skipped.")
+        sheet.notes.append(f"Skipped {on_lines(skipped)} as a title.")
     titles = pd.Series("", grid.cells.columns) if header is None else grid.cells.loc[header]
     if header:  # files that were joined repeat their header
         sheet.cells = sheet.cells[(sheet.cells != titles).to_numpy(bool).any(axis=1)]
     if grid.widths is not None and len(sheet.cells):
         titles = _measure_rows(sheet, titles, grid.widths, header)
     if sheet.cells.empty:
-        sheet.problems = sheet.problems or ["there are no rows below the header: add some"]
+        sheet.problems = sheet.problems or ["there are no rows below the header. Add some."]
         sheet.check()
 
     kept = [place for place in sheet.cells if titles[place] or (sheet.cells[place] != "").any()]
@@ -95,7 +95,7 @@ def read(source: Path | pd.DataFrame, expected: Collection[str], *, guess: bool)
         kept = list(range(kept[-1] + 1 if guess else grid.widths[sheet.cells.index].max()))
     labels = pd.Index([" ".join(titles[place].split()) or str(place + 1) for place in kept])
     sheet.has_header, sheet.has_index = header is not None, header is not None and not titles[kept[0]]
-    sheet.problems += [f"two columns are named {name!r}: rename one" for name in labels[labels.duplicated()].unique()]
+    sheet.problems += [f"two columns are named {name!r}. Rename one." for name in labels[labels.duplicated()].unique()]
     sheet.cells = sheet.cells[kept].set_axis(labels, axis=1).loc[:, ~labels.duplicated()]
     sheet.typed = [label for label, place in zip(labels, kept) if place in grid.typed]
     return sheet
@@ -116,11 +116,11 @@ def _measure_rows(sheet: Sheet, titles: pd.Series, all_widths: pd.Series, header
     ragged = (widths < fewest) | filled.loc[:, max(fewest, all_widths.get(header, 0)) :].any(axis=1)
     ragged &= filled.any(axis=1) & ~comment
     if comment.any():
-        sheet.notes.append(f"A comment, on {on_lines(rows.index[comment])}, is skipped.")
+        sheet.notes.append(f"Skipped {on_lines(rows.index[comment])} as a comment.")
     if ragged.any():
         sheet.problems.append(
-            f"{on_lines(rows.index[ragged])}: a row needs {fewest} values, not {widths[ragged].iloc[0]}: "
-            f"mend it, or quote values that hold {sheet.separator!r}"
+            f"{on_lines(rows.index[ragged])}: a row needs {fewest} values, not {widths[ragged].iloc[0]}. "
+            f"Correct the row, and put quotes around any value that contains {sheet.separator!r}."
         )
     sheet.cells = rows[~ragged & ~comment]
     return titles

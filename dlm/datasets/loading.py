@@ -61,13 +61,12 @@ def subset(source: Source, *, train: int | None, test: int | None, train_size: i
     ``train_size`` trains on exactly that many rows instead, and still leaves out the same validation rows.
     """
     cap = train or len(source.train)
-    order = source.train.order(fair=not source.named and min(cap, train_size or cap) < len(source.train))
+    order, test_order = (part.order() if source.named else np.arange(len(part)) for part in (source.train, source.test))
     held_out = order[cap : cap + (test or 0)]
     usable = np.delete(order, np.s_[cap : cap + (test or 0)])
     if train_size and train_size > len(usable):
         raise InputError(f"{source.origin} has {len(usable):,} rows to train on, and the run needs {train_size:,}")
-    train_rows = usable[: train_size or cap]
-    test_rows = source.test.order(fair=not source.named and (test or np.inf) < len(source.test))[:test]
+    train_rows, test_rows = usable[: train_size or cap], test_order[:test]
     notes, examples = list(source.notes), len(source.train) + len(source.test)
     if unused := examples - len(train_rows) - len(test_rows):
         notes.append(f"This scale takes a random sample, so {unused:,} of the {examples:,} rows go unused.")
@@ -86,7 +85,7 @@ def check_complete(dataset: str, source: Source) -> None:
     if facts and (len(source.train), len(source.test)) != (facts.train, facts.test):
         raise InputError(
             f"the paper scale needs all {facts.train:,} + {facts.test:,} images of {dataset}, but {source.origin} "
-            f"has {len(source.train):,} + {len(source.test):,}: get a complete copy, or use the small scale"
+            f"has {len(source.train):,} + {len(source.test):,}. Get a complete copy, or use the small scale."
         )
 
 
@@ -101,11 +100,11 @@ def examples(dataset: str, choices: Choices) -> Examples:
     """All the examples, before any split."""
     path, test = Path(dataset), Path(choices.test) if choices.test else None
     if test and (dataset in NAMED or (is_table(test), test.is_dir()) != (is_table(path), path.is_dir())):
-        raise InputError(f"{test} is not the same kind of data as {dataset}: give two tables, .npz files or folders")
+        raise InputError(f"{test} is not the same kind of data as {dataset}. Give two tables, .npz files or folders.")
     if is_table(path):
         return tables.read(path, choices)
-    if choices.target or choices.drop or choices.keep or choices.time or choices.group not in (None, "none"):
-        raise InputError(f"target, drop, keep, group and time name columns of a table: leave them out for {dataset}")
+    if choices.target or choices.drop or choices.keep or {choices.time, choices.group} - {None, "none"}:
+        raise InputError(f"{dataset} has no named columns. Leave out --target, --drop, --keep, --group and --time.")
     if dataset in NAMED:
         source = builtin.read(dataset)
         xs, ys = [source.train.x, source.test.x], [source.train.y, source.test.y]

@@ -17,7 +17,7 @@ def read(path: Path, test: Path | None, task: str | None) -> Examples:
     xs, ys = read_parts(path)
     if test:
         if len(xs) > 1:
-            raise InputError(f"{path} has a test part of its own: leave out --test")
+            raise InputError(f"{path} has a test part of its own. Leave out --test.")
         suffix = next((end for end in ("_test", "_train") if f"x{end}" in identity.array_shapes(test)), "")
         x, y = _pair(test, suffix)
         xs, ys = [*xs, x], [*ys, y]
@@ -42,35 +42,35 @@ def read_unlabelled(path: Path) -> Array:
     names = list(identity.array_shapes(path))
     name = names[0] if len(names) == 1 else next((name for name in ("x", "x_test") if name in names), None)
     if name is None:
-        raise InputError(f"{path} must hold one array, or name the new inputs x or x_test")
-    return _inputs(path, name)
+        raise InputError(f"{path} holds several arrays. Name the one with the new inputs x or x_test.")
+    return checked(_array(path, name), f"{path}: {name}")
 
 
 def _array(path: Path, name: str) -> Array:
     names = list(identity.array_shapes(path))
     if name not in names:
-        raise InputError(f"{path} lacks {name}: it needs x_train and y_train, and may have x_test and y_test")
+        raise InputError(f"{path} lacks {name}. It needs x_train and y_train, and may have x_test and y_test.")
     try:
         with np.load(path) as file:
             return file[file.files[names.index(name)]]
     except Exception as error:  # zlib, zipfile and numpy each have their own
-        raise InputError(f"{path} cannot be read ({error}): save plain number or text arrays") from None
+        raise InputError(f"{path} cannot be read ({error}). Save arrays of plain numbers or text.") from None
 
 
-def _inputs(path: Path, name: str) -> Array:
-    x = _array(path, name)
+def checked(x: Array, name: str) -> Array:
+    """``x``, if it holds rows or images of finite numbers."""
     if x.dtype.kind not in "biuf" or not 1 <= x.ndim <= 4 or not x.size:
-        raise InputError(f"{path}: {name} must be numeric rows or images, not {x.dtype} {x.shape}")
+        raise InputError(f"{name} must hold numeric rows or images, but it holds {x.dtype} shaped {x.shape}.")
     if x.dtype.kind == "f" and not np.isfinite(x).all():
         row = np.argmin(np.isfinite(x.reshape(len(x), -1)).all(1))
-        raise InputError(f"{path}: {name}[{row}] has a missing or infinite value: mend or drop it")
+        raise InputError(f"{name}[{row}] has a missing or infinite value. Correct or remove that example.")
     return x
 
 
 def _pair(path: Path, suffix: str) -> tuple[Array, Array]:
-    x, y = _inputs(path, f"x{suffix}"), _array(path, f"y{suffix}")
+    x, y = checked(_array(path, f"x{suffix}"), f"{path}: x{suffix}"), _array(path, f"y{suffix}")
     if y.shape not in ((len(x),), (len(x), 1)):
-        raise InputError(f"{path}: y{suffix} is shaped {y.shape}; it needs one target for each of {len(x)} rows")
+        raise InputError(f"{path}: y{suffix} is shaped {y.shape}, but it needs one target for each of {len(x)} rows.")
     return x, y.reshape(-1).astype(str) if y.dtype.kind == "S" else y.reshape(-1)
 
 
@@ -78,9 +78,11 @@ def as_inputs(path: Path, parts: Sequence[Array]) -> tuple[list[Array], Shades |
     """Rows as float64; or images as bytes, with the black and white of the first part."""
     first, last = parts[0].shape[1:], parts[-1].shape[1:]
     if first != last:
-        raise InputError(f"{path}: x_train's examples are {first}, but x_test's are {last}: give them one shape")
+        raise InputError(f"{path}: x_train's examples are {first}, but x_test's are {last}. Give them one shape.")
     if not identity.are_images(parts[0].shape):
+        identity.check_size(path, 8 * sum(x.size for x in parts))
         return [np.add(x.reshape(len(x), -1), 0.0, dtype=np.float64) for x in parts], None
+    identity.check_size(path, sum(map(len, parts)) * SIDE * SIDE * 3)
     shades = pixels.BYTES if parts[0].dtype == np.uint8 else pixels.shades_of(parts[0])
     return [images(path, x, shades) for x in parts], shades
 
@@ -90,14 +92,12 @@ def images(path: object, x: Array, shades: Shades) -> Array:
     if x.ndim == 4:
         first, last = x.shape[1] in (1, 3, 4), x.shape[3] in (1, 3, 4)
         if first == last:
-            raise InputError(
-                f"{path}: cannot tell the channels of images shaped {x.shape[1:]}: put 1, 3 or 4 at one end"
-            )
+            raise InputError(f"{path}: images shaped {x.shape[1:]} need 1, 3 or 4 channels at exactly one end.")
         x = np.moveaxis(x, 1, -1) if first else x
     if x.shape[1:] == (SIDE, SIDE, 3) and x.dtype == np.uint8:
         return np.ascontiguousarray(x)
     if shades[1] >= 255 and x.dtype.kind == "f" and 0 < x.max() <= 1 and (x % 1).any():
-        raise InputError(f"{path} has values up to 1, and the training images ran to {shades[1]:g}: rescale it")
+        raise InputError(f"{path} has values up to 1, but the training images reach {shades[1]:g}. Rescale it.")
     identity.check_size(path, len(x) * SIDE * SIDE * 3)
     x = x[..., 0] if x.shape[3:] == (1,) else x
     return np.stack([pixels.from_values(image, shades, f"{path}, image {i}") for i, image in enumerate(x)])

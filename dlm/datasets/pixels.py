@@ -19,7 +19,7 @@ PALE = 224  # a drawing lighter than this would vanish on white
 
 
 def shades_of(images: Iterable[Array]) -> Shades:
-    """A usual range of which these fill a quarter, or else their own. Whole numbers that fit a byte are bytes."""
+    """The black and white of the images: a usual range if they fill a quarter of it, or else their own range."""
     facts = np.array([(x.min(), x.max(), x.dtype.kind != "f" or not (x % 1).any()) for x in images], float)
     if not len(facts):
         return BYTES
@@ -43,7 +43,7 @@ def from_values(values: Array, shades: Shades, place: object) -> Array:
         black, white = shades
         scaled = (values.astype(np.float64) - black) * (255 / (white - black or 1))
         if not -64 < scaled.mean() < 320:
-            raise InputError(f"{place} has values far outside {black:g} to {white:g}, the training images': rescale it")
+            raise InputError(f"{place} has values far outside the training range, {black:g} to {white:g}. Rescale it.")
         values = np.rint(scaled).clip(0, 255).astype(np.uint8)
     return resized(Image.fromarray(values))
 
@@ -74,9 +74,9 @@ def _opened(path: Path, *, deep_only: bool = False) -> Image.Image | Array:
             is_deep, is_deep_colour = file.mode[0] in "IF", ";16" in str(file.tile) and file.mode.startswith("RGB")
             image = file if deep_only and not is_deep else ImageOps.exif_transpose(file)
     except Image.DecompressionBombError:
-        raise InputError(f"{path} has too many pixels to open safely: shrink it, or remove it") from None
+        raise InputError(f"{path} has too many pixels to open safely. Shrink it, or remove it.") from None
     except (OSError, ValueError, SyntaxError) as error:
-        raise InputError(f"{path} is not a readable image ({error}): save it as PNG or JPEG, or remove it") from None
+        raise InputError(f"{path} is not a readable image ({error}). Save it as PNG or JPEG, or remove it.") from None
     if is_deep_colour and not deep_only and np.asarray(image)[..., :3].max() < 16:  # Pillow keeps the high byte alone
-        raise InputError(f"{path} fills too few of its 16 bits of colour: save it with 8, or put the images in an .npz")
+        raise InputError(f"{path} uses too few of its 16 bits of colour. Save it with 8 bits, or in an .npz.")
     return np.nan_to_num(np.asarray(image), posinf=0, neginf=0) if is_deep else image

@@ -1,4 +1,4 @@
-"""The one way of a user's data into a network: learnt from the training rows, stored, and then only applied."""
+"""How a user's data enters a network. It is learnt from the training rows, stored, and then only applied."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dlm.datasets import identity, image_folders, npz
+from dlm.datasets import image_folders, npz
 from dlm.datasets import pixels as pictures
 from dlm.datasets.encoding import Encoder
 from dlm.datasets.examples import Examples
@@ -16,13 +16,13 @@ from dlm.datasets.layout import listed
 from dlm.datasets.splits import SIDE, Array
 from dlm.support.errors import InputError
 
-USUAL_RANGE = 4  # deviations
-FAR = 6  # in a network's input, which is about ten deviations from the training mean
+USUAL_RANGE = 4  # standard deviations
+FAR = 6  # in a network's input, which is about ten standard deviations from the training mean
 
 
 class NewInputs(NamedTuple):
-    x: Array  # for the network
-    unusual: list[str]  # each row's blank, unseen and far-out inputs
+    values: Any  # a table's parsed columns, or an array of rows or of images
+    unseen: pd.DataFrame | None = None  # a table's categories that training did not have
     labels: pd.Series | None = None  # what tells the rows apart: a chosen column, or the files' names
     notes: Collection[str] = ()
 
@@ -44,7 +44,7 @@ class Preprocessing:
         side = pixels if x.ndim == 4 else None
         x = _shrunk(x, side).reshape(-1, x.shape[-1])
         mean, std = x.mean(0, dtype=float), x.std(0, dtype=float)
-        # A 0-or-1 input keeps its size: divided by its deviation, a rare category would outweigh all else.
+        # A 0-or-1 input keeps its size: divided by its standard deviation, a rare category would outweigh all else.
         keeps_size = (std <= 1e-12 * abs(mean)) | ((x == 0) | (x == 1)).all(0)
         return cls(
             pixels=side,
@@ -62,8 +62,7 @@ class Preprocessing:
         if examples.encoder:
             encoder = examples.encoder.fit(x)
             if not encoder.sources:
-                raise InputError(f"{examples.origin} has no input whose values repeat: add another column")
-            identity.check_size(examples.origin, 8 * len(examples) * len(encoder.sources))
+                raise InputError(f"{examples.origin} has no input whose values repeat. Add another column.")
             x = encoder.transform(x)
         fitted = cls.fit(x, examples.targets[rows], examples.classes, pixels)
         return replace(fitted, encoder=encoder, shades=examples.shades)
@@ -81,54 +80,50 @@ class Preprocessing:
         return y if self.classes else ((y - self.target_mean) / self.target_std).astype(np.float32)
 
     def read_new(self, new: Path | pd.DataFrame | Array, label: str | None, keep: Collection[str]) -> NewInputs:
-        """Inputs of the kind that was trained on. ``label`` and ``keep`` name a table's columns."""
+        """Read and check inputs of the kind that was trained on. ``label`` and ``keep`` name a table's columns."""
         if isinstance(new, Path) and not new.exists():
-            raise InputError(f"there is no file or folder {new}: check the path")
+            raise InputError(f"there is no file or folder {new}. Check the path.")
+        is_folder = isinstance(new, Path) and new.is_dir()
+        is_npz = isinstance(new, Path) and new.suffix.lower() == ".npz"
         if self.encoder:
-            if isinstance(new, np.ndarray) or (
-                isinstance(new, Path) and (new.is_dir() or new.suffix.lower() == ".npz")
-            ):
-                raise InputError("this model was trained on a table: give it one")
-            return self._new_table(self.encoder, new, label, keep)
+            if isinstance(new, np.ndarray) or is_folder or is_npz:
+                raise InputError("this model was trained on a table. Give it a table with the same columns.")
+            values, unseen, sheet = self.encoder.read(new, keep)
+            if label and not sheet.find(label):
+                raise InputError(f"{sheet.source} has no column {label!r}. Give --id one of {listed(sheet.cells)}.")
+            labels = sheet.cells[sheet.find(label)].reset_index(drop=True) if label else None
+            return NewInputs(values, unseen, labels, sheet.notes)
         if label or keep:
-            raise InputError("--id and --keep name columns of a table: leave them out for arrays and images")
-        if self.pixels and isinstance(new, Path) and new.is_dir():
+            raise InputError("--id and --keep name columns of a table. Leave them out for arrays and images.")
+        if not isinstance(new, Path):
+            return self._new_array(npz.checked(np.asarray(new), "the array"), "the array")
+        if is_folder and self.pixels:
             files = image_folders.image_files(new)
-            x = self.inputs(pictures.from_files(files, self.shades or pictures.shades_of_files(files)))
-            return NewInputs(
-                x, [""] * len(x), pd.Series([file.relative_to(new).as_posix() for file in files], name="file")
-            )
-        if isinstance(new, Path) and new.suffix.lower() != ".npz":
-            raise InputError(
-                f"{new} is not what this model takes: give an .npz{' or a folder of images' * bool(self.pixels)}"
-            )
-        return self._new_array(npz.read_unlabelled(new) if isinstance(new, Path) else np.asarray(new), new)
+            names = pd.Series([file.relative_to(new).as_posix() for file in files], name="file")
+            return NewInputs(pictures.from_files(files, self.shades or pictures.shades_of_files(files)), labels=names)
+        if not is_npz:
+            raise InputError(f"this model cannot read {new}. Give it an .npz{' or a folder' * bool(self.pixels)}.")
+        return self._new_array(npz.read_unlabelled(new), new)
 
-    def _new_table(self, encoder: Encoder, new: Any, label: str | None, keep: Collection[str]) -> NewInputs:
-        values, unseen, sheet = encoder.read(new, keep)
-        if label and not sheet.find(label):
-            raise InputError(
-                f"{sheet.source} has no column {label!r} for --id: choose one of {listed(sheet.cells.columns)}"
-            )
-        x = self.inputs(values)
-        flags = {
-            "blank": values.isna() & ~unseen,
-            "unseen": unseen,
-            "far out": pd.DataFrame(abs(x) > FAR, columns=encoder.sources),
-        }
-        labels = sheet.cells[sheet.find(label)].reset_index(drop=True) if label else None
-        return NewInputs(x, _named(flags), labels, sheet.notes)
+    def _new_array(self, x: Array, origin: object) -> NewInputs:
+        if self.pixels and x.ndim > 2:
+            return NewInputs(npz.images(origin, x, self.shades or pictures.shades_of(x)))
+        if not self.pixels and x[0].size == len(self.mean):
+            return NewInputs(x.reshape(len(x), -1))
+        wanted = "images" if self.pixels else f"rows of {len(self.mean)} numbers"
+        raise InputError(f"{origin} is shaped {x.shape}, but this model needs {wanted}.")
 
-    def _new_array(self, x: Array, new: object) -> NewInputs:
-        origin = new if isinstance(new, Path) else "the array"
-        fits = x.ndim in (3, 4) if self.pixels else x.ndim and x.size == len(x) * len(self.mean)
-        if not fits or not x.size or x.dtype.kind not in "biuf" or not np.isfinite(x).all():
-            wanted = "images" if self.pixels else f"rows of {len(self.mean)} numbers"
-            raise InputError(f"{origin} holds {x.dtype} shaped {x.shape}: give this model {wanted}, all finite")
+    def new_inputs(self, new: NewInputs, rows: Array) -> tuple[Array, list[str]]:
+        """The network's inputs for these new rows, and the names of each row's blank, unseen and far-out inputs."""
         if self.pixels:
-            return NewInputs(self.inputs(npz.images(origin, x, self.shades or pictures.shades_of(x))), [""] * len(x))
-        x = self.inputs(x.reshape(len(x), -1).astype(float))
-        return NewInputs(x, _named({"far out": pd.DataFrame(abs(x) > FAR).rename(columns="x[{}]".format)}))
+            return self.inputs(new.values[rows]), [""] * len(rows)
+        if not self.encoder or new.unseen is None:
+            x = self.inputs(new.values[rows].astype(float))
+            return x, _named({"far out": pd.DataFrame(abs(x) > FAR).rename(columns="x[{}]".format)})
+        values, unseen = new.values.iloc[rows], new.unseen.iloc[rows]
+        x = self.inputs(values)
+        far = pd.DataFrame(abs(x) > FAR, columns=self.encoder.sources)
+        return x, _named({"blank": values.isna() & ~unseen, "unseen": unseen, "far out": far})
 
     def describe(self) -> dict[str, Any]:
         return vars(self) | {"encoder": self.encoder.describe() if self.encoder else None}

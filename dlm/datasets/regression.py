@@ -38,7 +38,7 @@ def parts(dataset: str, target: str | None, task: str | None, split: int) -> Par
     examples = loading.examples(dataset, Choices(target=target, task=task))
     if examples.classes or examples.inputs.ndim != 2:
         advice = f"choose from {', '.join(UCI_TABLES)}, or give a table with a number as its target"
-        raise InputError(f"this experiment needs rows for regression: {advice} (and set task to regression)")
+        raise InputError(f"this experiment needs rows for regression: {advice}, and set --task regression")
     rows = examples.divide(split, uci.SPLITS)
     places = *_drawn(np.concatenate([rows.train, rows.validation]), split), rows.test
     prepare = Preprocessing.of_examples(examples, places[0])

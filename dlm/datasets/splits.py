@@ -29,41 +29,19 @@ class Split:
     def __getitem__(self, rows: Any) -> "Split":
         return Split(self.x[rows], self.y[rows])
 
-    def order(self, fair: bool = False) -> Array:
-        return hash_order(row_hashes(self.x), self.y, fair)
+    def order(self) -> Array:
+        """Positions sorted by each example's SHA-256, then its label, so that every copy of a set looks the same."""
+        return np.lexsort((self.y, row_hashes(self.x)))
 
     def divide(self) -> tuple["Split", "Split"]:
-        train, test = divided(self.order())
-        return self[train], self[test]
+        """The fixed training and test parts of a named set that comes without any."""
+        shuffled = self.order()[np.random.RandomState(0).permutation(len(self))]  # the legacy stream never changes
+        tested = round(TEST_SHARE * len(self))
+        return self[shuffled[tested:]], self[shuffled[:tested]]
 
 
 def row_hashes(x: Array) -> Array:
     return np.fromiter((hashlib.sha256(row.tobytes()).digest() for row in x), dtype="S32", count=len(x))
-
-
-def hash_order(hashes: Array, y: Array, fair: bool = False) -> Array:
-    """Positions sorted by each example's SHA-256, then its label, so that every copy of a set looks the same.
-
-    That keeps equal inputs together. ``fair`` gives each repeat a random place, so any first part is a fair sample.
-    """
-    order = np.lexsort((y, hashes))
-    if not fair:
-        return order
-    hashes = hashes[order]
-    repeats = np.flatnonzero(hashes[1:] == hashes[:-1]) + 1
-    hashes[repeats] = np.frombuffer(np.random.RandomState(1).bytes(32 * len(repeats)), dtype="S32")[: len(repeats)]
-    return order[np.argsort(hashes, kind="stable")]
-
-
-def divided(order: Array, groups: Array | None = None) -> tuple[Array, Array]:
-    """A seeded training and test part of these positions, with each group in one. No run's seed changes it."""
-    shuffled = order[np.random.RandomState(0).permutation(len(order))]  # the legacy stream never changes
-    labels = shuffled if groups is None else groups[shuffled]
-    _, firsts, group, sizes = np.unique(labels, return_index=True, return_inverse=True, return_counts=True)
-    turns = np.argsort(firsts)
-    fit = np.searchsorted(sizes[turns].cumsum(), round(TEST_SHARE * len(order)), side="right")
-    is_test = np.isin(group, turns[: max(1, fit)])
-    return shuffled[~is_test], shuffled[is_test]
 
 
 @dataclass(frozen=True)
@@ -73,29 +51,31 @@ class Source:
     classes: int  # 0 for regression
     origin: str
     notes: tuple[str, ...] = ()  # what the reader decided, for the user to read once
-    named: bool = False  # one of ours, whose subsets the protocol fixes
+    named: bool = False  # one of ours, which the protocol takes in hash order; a user's rows come shuffled
 
 
 def coded_targets(path: Path, y: Array, task: str | None) -> tuple[Array, list[Any]]:
     """Class codes and the label that each stands for or, for regression, floats and no labels."""
     if len(y) < MIN_ROWS:
-        raise InputError(f"{path} has too few examples: it has {len(y)}, so add some to reach {MIN_ROWS}")
+        raise InputError(f"{path} has too few examples. It has {len(y)}, and at least {MIN_ROWS} are needed.")
     numeric = y.dtype.kind in "biuf"
     if numeric and not np.isfinite(y).all():
-        raise InputError(f"{path}: target {int(np.argmin(np.isfinite(y)))} is not finite: mend or drop it")
+        raise InputError(
+            f"{path}: target {int(np.argmin(np.isfinite(y)))} is not finite. Correct or remove that example."
+        )
     labels, codes = np.unique(y, return_inverse=True)
     if len(labels) < 2:
-        raise InputError(
-            f"{path}: every target is {labels.tolist()[0]!r}, so there is nothing to predict: choose another"
-        )
+        raise InputError(f"{path}: every target is {labels.tolist()[0]!r}. Choose a target that varies.")
     if task is None:
         task = "regression" if numeric and not _are_labels(labels.astype(float), len(y)) else "classification"
     if task == "regression":
         if not numeric:
-            raise InputError(f"{path}: regression needs numbers, but a target is {str(labels[-1])!r}: leave out task")
+            raise InputError(
+                f"{path}: regression needs numbers, but a target is {str(labels[-1])!r}. Leave out --task."
+            )
         return y.astype(np.float64), []
     if len(labels) > min(MAX_CLASSES, len(y) / 2):
-        raise InputError(f"{path}: {len(labels)} classes in {len(y)} examples is too many: choose another target")
+        raise InputError(f"{path}: {len(labels)} classes are too many for {len(y)} examples. Choose another target.")
     return codes.astype(np.int64), labels.tolist()
 
 

@@ -46,4 +46,4 @@ def _numbers(path: Path) -> Array:
     try:
         return np.loadtxt(path, delimiter=",", ndmin=2)
     except (OSError, EOFError, ValueError, zlib.error) as error:
-        raise InputError(f"{path} is damaged ({error}): delete it to fetch it again") from None
+        raise InputError(f"{path} is damaged ({error}). Delete it, and it will be downloaded again.") from None

@@ -9,12 +9,15 @@ from dlm.posterior import MeanField
 
 
 class BatchedMLP(MeanField):
-    """A posterior over ``networks.mlp`` that takes all its draws through each layer at once, for speed."""
+    """A posterior over ``networks.mlp`` that takes all its weight samples through each layer at once, for speed."""
 
     def outputs(self, noise: Tensor, *inputs: Any, **options: Any) -> Tensor:
-        sizes = [weight.numel() for weight in self.module.parameters()]
-        drawn = iter(torch.addcmul(self.mu, self.sigma, noise).split(sizes, 1))
-        x = inputs[0].flatten(1).expand(len(noise), -1, -1)  # (draws, batch, features)
+        return self.outputs_at(torch.addcmul(self.mu, self.sigma, noise), inputs[0])
+
+    def outputs_at(self, thetas: Tensor, x: Tensor) -> Tensor:
+        """The network's outputs for each row of flat weights in ``thetas``."""
+        drawn = iter(thetas.split([weight.numel() for weight in self.module.parameters()], 1))
+        x = x.flatten(1).expand(len(thetas), -1, -1)  # (samples, batch, features)
         for layer in list(self.module.children())[1:]:
             if isinstance(layer, nn.Linear):
                 weight, bias = next(drawn).view(-1, *layer.weight.shape), next(drawn)

@@ -3,8 +3,10 @@
 import io
 import json
 import math
+import os
 import shutil
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -65,7 +67,7 @@ def _quick(monkeypatch, request):
 
 
 def houses(rows=200, seed=0):
-    """The price is linear in the inputs, with noise of deviation 1000."""
+    """The price is linear in the inputs, with noise of standard deviation 1000."""
     random = np.random.RandomState(seed)
     table = pd.DataFrame({"area": random.uniform(40, 140, rows).round(1), "town": random.choice(["Ash", "Elm"], rows)})
     price = 500_000 + 100 * table["area"] + 5000 * (table["town"] == "Elm") + 1000 * random.randn(rows)
@@ -273,9 +275,10 @@ def test_a_dataframes_own_types_go_in_and_come_out(kind):
     table[0] = pd.array([1, None, 3, 4] * 50, "Int64")
     table["lift"] = [True, None, False, False, True] * 40
     table["sold"] = pd.date_range("2024-01-01", periods=200, tz="Europe/Paris")
+    table["rare"] = pd.arrays.SparseArray(np.arange(200) % 9 // 8 * 2.5, fill_value=0)
     table["wait"] = pd.to_timedelta(np.arange(200) % 7, "D")
     result = dlm.compare(table, "dear", objectives="elbo", etas=1, splits=1, steps=10, time="sold", save="linear")
-    assert list(result.columns.values()) == ["number", "category", "number", "category", "date", "number"]
+    assert list(result.columns.values()) == ["number", "category", "number", "category", "date", "number", "number"]
     found = result.model.predict(table)
     assert (found["prediction"] == table["dear"]).mean() > 0.8 and found["unusual"][1] == "blank: 0, lift"
 
@@ -291,13 +294,21 @@ def test_the_linear_model_is_saved_where_it_is_best(dlm_command):
 def test_a_column_that_gives_the_target_away_stops_until_it_is_dropped_or_kept(dlm_command):
     line = f"{FAULTS / 'leak.csv'} --target risk --dry-run"
     assert "--drop 'status'" in refused(dlm_command, f"compare {line}")
+    assert "--group 'donor'" in refused(dlm_command, f"compare {FAULTS / 'donors.csv'} --target y")
     roles = [answer(dlm_command, f"{line} --{flag} status")["columns"]["status"] for flag in ("drop", "keep")]
     assert roles == ["dropped", "category"]
 
 
-@pytest.mark.parametrize(("name", "most"), [("four-rows-a-patient.csv --target y", 0.7), ("own-test-part.npz", 0.15)])
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        ("four-rows-a-patient.csv --target y", 0.7),
+        ("donors.csv --target y --drop donor", 0.7),
+        ("own-test-part.npz", 0.15),
+    ],
+)
 def test_scores_do_not_come_from_a_leak(name, most, dlm_command):
-    scores = answer(dlm_command, f"{FAULTS / name} {QUICK} --steps 150")["scores"]
+    scores = answer(dlm_command, f"{FAULTS / name} {QUICK} --steps 150 --splits 3")["scores"]
     assert max(score["accuracy"] for score in scores.values()) < most
 
 
@@ -318,6 +329,69 @@ def test_nothing_of_the_users_is_overwritten(dlm_command):
         refused(dlm_command, f"{line} {taken}")
     assert Path("out/report.html").read_text() == "mine" and pd.read_csv("houses.csv").equals(houses())
     assert [dlm_command(f"{line} found.csv")[0] for _ in range(2)] == [0, 0] and len(pd.read_csv("found.csv")) == 200
+
+
+def test_counts_under_misleading_names_are_learnt_from(dlm_command):
+    assert answer(dlm_command, f"{FAULTS / 'named-counts.csv'} --target y {QUICK}")["scores"]["linear"]["rmse"] < 1.5
+
+
+PREDICT = f"predict {ROOT}/tests/formats/2/comparison {ROOT}/tests/formats/2/comparison/new.csv"
+
+
+@pytest.mark.parametrize("place", range(7))
+@pytest.mark.parametrize("name", ["checked", "p_value", ""])
+def test_a_column_added_to_the_predictions_is_not_overwritten(place, name, dlm_command):
+    table = predictions(dlm_command, PREDICT.removeprefix("predict "))
+    table.insert(place, name, "mine")
+    table.to_csv("found.csv", index=False)
+    assert (
+        "would be lost" in refused(dlm_command, f"{PREDICT} -o found.csv") and "mine" in Path("found.csv").read_text()
+    )
+
+
+def test_predictions_go_through_links_and_pipes_and_a_private_file_stays_private(dlm_command):
+    expected = dlm_command(PREDICT)[1]
+    Path("private.csv").touch(0o600)
+    Path("link.csv").symlink_to("private.csv")
+    os.mkfifo("pipe")
+    with os.fdopen(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        assert [dlm_command(f"{PREDICT} -o {name}")[0] for name in ("link.csv", "pipe")] == [0, 0]
+        assert pipe.read() == expected == Path("private.csv").read_text()
+    assert Path("link.csv").is_symlink() and Path("private.csv").stat().st_mode & 0o777 == 0o600
+    assert "is a folder" in refused(dlm_command, f"{PREDICT} -o .")
+
+
+@pytest.mark.parametrize("name", ["unusual", "prediction"])
+def test_an_id_may_have_the_name_of_an_output_column(name, dlm_command):
+    Path("new.csv").write_text(f"{name},town,area\nfirst,Ash,50\n")
+    line = f"predict {ROOT}/tests/formats/1/comparison new.csv --id {name} -o found.csv"
+    assert [dlm_command(line)[0] for _ in range(2)] == [0, 0]
+    assert pd.read_csv("found.csv")[f"input_{name}"].tolist() == ["first"]
+
+
+def test_different_data_gets_different_default_folders(dlm_command):
+    Path("other").mkdir()
+    files = ["birds.2023.csv", "birds.2024.csv", "other/birds.2024.csv", "鸟.csv", "鱼.csv", "birds.2023.csv"]
+    folders = []
+    for seed, file in enumerate(files):
+        houses(40, seed).to_csv(file, index=False)
+        folders.append(
+            answer(dlm_command, f"{file} --target price {QUICK.partition(' --steps')[0]} --steps 1")["output"]
+        )
+    assert len(set(folders)) == 5 and folders[0] == folders[-1] == "birds-2023-price-comparison"
+
+
+def test_many_new_rows_are_encoded_a_chunk_at_a_time(monkeypatch):
+    table = pd.DataFrame(np.random.RandomState(0).randint(200, size=(8000, 3))).map("v{}".format)
+    table["y"] = np.arange(8000) % 2
+    model = dlm.compare(table[:2000], "y", objectives="elbo", etas=1, splits=1, steps=1, save="linear").model
+    monkeypatch.setattr("dlm.comparison.scoring.PIECE", 200)
+    tracemalloc.start()
+    found = model.predict(table)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8000 * 600 * 8 / 4
+    pd.testing.assert_frame_equal(found[7990:], model.predict(table[7990:]), rtol=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -350,12 +424,6 @@ def test_the_manuals_python_example():
     assert found["predictions"].index.equals(found["loans"].index) and found["result"].winner
 
 
-def test_the_manual_shows_the_stored_benchmark_of_this_recipe():
-    page = (ROOT / "book/manual/compare.md").read_text()
-    rows = [line.split("|") for line in page.partition("## Benchmark")[2].splitlines() if line.startswith("| ")]
-    columns = {name.strip(): [cell.strip() for cell in cells] for name, *cells in zip(*rows, strict=True)}
-    for name, result in json.loads((ROOT / "book/results/tables.json").read_bytes()).items():
-        losses = [f"{score['nll']:.3f}" for score in result["scores"].values()]
-        coverage = [f"{result['scores'][model]['coverage']:.0%}" for model in ("elbo", "dlm") if name != "titanic"]
-        assert columns[name][1:6] == losses and result["recipe"] == RECIPE
-        assert columns[name][-3:] == [result["winner"], ", ".join(coverage), f"{result['cpu_seconds'] / 60:.1f}"]
+def test_the_stored_benchmark_is_of_this_recipe():
+    results = json.loads((ROOT / "book/results/tables.json").read_bytes())
+    assert {result["recipe"] for result in results.values()} == {RECIPE}

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from dlm.comparison.contest import Contest, overlapping_interval
-from dlm.comparison.trial import Fit
+from dlm.comparison.fits import Fit
 
 WOBBLE = np.array([-2, -1, 0, 1, 2])
 

@@ -62,5 +62,5 @@ def test_boosting_gives_every_class_a_chance_even_one_that_training_lacks():
 
 def test_alexnet_starts_with_a_far_stronger_signal_than_torchs_own_start_gives():
     x = torch.randn(32, 3, 16, 16)
-    ours, torchs = fitting.start("elbo", "alexnet", "small", x, 3).module, networks.alexnet(3, width=1 / 4, size=16)
+    ours, torchs = fitting.start("elbo", "alexnet", "small", 0, x, 3).module, networks.alexnet(3, width=1 / 4, size=16)
     assert ours(x).std(0).mean() > 100 * torchs(x).std(0).mean()

@@ -2,6 +2,7 @@
 
 import datetime as dt
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import openpyxl
@@ -43,7 +44,9 @@ def fitted(path, target, **choices):
 
 
 def new(preprocessing, source, keep=()):
-    return preprocessing.read_new(write(source, "new.csv") if isinstance(source, str) else source, None, keep)
+    inputs = preprocessing.read_new(write(source, "new.csv") if isinstance(source, str) else source, None, keep)
+    x, unusual = preprocessing.new_inputs(inputs, np.arange(len(inputs.values)))
+    return SimpleNamespace(x=x, unusual=unusual)
 
 
 @pytest.mark.parametrize("seed", range(18))
@@ -125,11 +128,78 @@ def test_a_decimal_mark_is_trainings():
     preprocessing = fitted(FAULTS / "price.csv", "y")
     first, second = (new(preprocessing, FAULTS / f"price-new-{name}.csv").x for name in "ab")
     assert np.array_equal(first, second[:2]) and abs(first).max() < 3
-    encoder = fitted(write("a;y\n" + "".join(f"{i * i % 17},5;{i % 2}\n" for i in range(30))), "y").encoder
+    encoder = fitted(write("a;y\n" + "".join(f"{i * i % 17}00,5;{i % 2}\n" for i in range(30))), "y").encoder
     assert encoder.read(write("a\n1.125\n")).values["a"][2] == 1125
     assert encoder.read(pd.DataFrame({"a": [1.125]})).values["a"][1] == 1.125
-    with pytest.raises(InputError, match="'2.5' is not a number"):
+    with pytest.raises(InputError, match="'1.125' has a mark that may be"):
         encoder.read(write("a\n1.125\n2.5\n"))
+
+
+def test_a_word_in_a_name_does_not_change_numbers():
+    assert read_table(FAULTS / "named-counts.csv", "y").roles == {"household": "number", "hours_on_phone": "number"}
+
+
+def test_a_label_makes_a_total_only_if_the_numbers_agree():
+    found = read_table(FAULTS / "first-row-average.csv", "y")
+    assert len(found) == 200 and found.notes[0].startswith("Kept line 2")
+    table = pd.read_csv(FAULTS / "first-row-average.csv")[1:]
+    for label, x, y in ("Average", *table[["x", "y"]].mean().round(2)), ("Total", *table[["x", "y"]].sum()):
+        for numbers, rows in (f"{x},{y}", 199), ("1.5,-1.5", 200):
+            assert len(read_table(write(f"{table.to_csv(index=False)}{label},{numbers}\n"), "y")) == rows
+
+
+@pytest.mark.parametrize("unit", ["M", "%", " kg", " €", " bn"])
+@pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
+def test_a_unit_that_only_some_cells_have_stops(unit, share):
+    rows = "".join(f"{i}.5{unit if i < 40 * share else ''},{i % 2}\n" for i in range(40))
+    with pytest.raises(InputError, match="column 'a'.*--drop 'a'"):
+        read_table(write("a,y\n" + rows), "y")
+
+
+def test_millions_beside_whole_amounts_stop():
+    with pytest.raises(InputError, match="column 'budget'"):
+        read_table(FAULTS / "millions.csv", "y")
+
+
+@pytest.mark.parametrize(("unit", "clear", "unclear"), [("%", "30", "0.3"), ("M", "30M", "30"), (" kg", "30", "30 g")])
+def test_a_new_cell_may_leave_out_its_unit_only_where_that_cannot_rescale_it(unit, clear, unclear):
+    encoder = fitted(write("a,y\n" + "".join(f"{i}{unit},{i % 2}\n" for i in range(40))), "y").encoder
+    assert encoder.read(write(f"a\n{clear}\n")).values["a"][2] == 30
+    with pytest.raises(InputError, match="with the unit"):
+        encoder.read(write(f"a\n{unclear}\n"))
+
+
+def test_a_workbooks_percentages_are_those_of_a_csv():
+    book = FAULTS / "discount-new.xlsx"
+    assert fitted(FAULTS / "discount.csv", "y").encoder.read(book).values["discount"].tolist() == [30]
+    table = pd.read_csv(FAULTS / "discount.csv")
+    percent = table.pop("discount").str[:-1].astype(int)
+    with pd.ExcelWriter("t.xlsx") as writer:
+        table.assign(discount=percent / 100).to_excel(writer, index=False)
+        for cell in writer.book.active["C"]:
+            cell.number_format = "0%"
+    assert read_table("t.xlsx", "y").inputs["discount"].tolist() == percent.tolist()
+
+    fractions = fitted(write(table.assign(discount=percent / 100).to_csv(index=False)), "y")
+    assert fractions.encoder.read(book).values["discount"].tolist() == [0.3]
+    with pytest.raises(InputError, match="'30%' is not a plain number"):
+        new(fitted(write(table.assign(discount=percent).to_csv(index=False)), "y"), book)
+
+
+@pytest.mark.parametrize("copies", [1, 30])
+@pytest.mark.parametrize("rows", ["2.450;3,5\n4.120;7,2\n", "2.450;3\n"])
+def test_an_ambiguous_number_in_new_rows_stops_however_many_there_are(rows, copies):
+    preprocessing = fitted(FAULTS / "mass.csv", "y")
+    with pytest.raises(InputError, match="'2.450' has a mark that may be"):
+        new(preprocessing, "mass;depth\n" + rows * copies)
+
+
+def test_new_rows_with_decimal_commas_read_as_the_same_values_or_stop():
+    preprocessing = fitted(FAULTS / "mass.csv", "y")
+    expected = new(preprocessing, FAULTS / "mass-new.csv").x
+    assert np.array_equal(new(preprocessing, "mass;depth\n2450;3,5\n4120;7,2\n").x, expected)
+    with pytest.raises(InputError, match="column 'mass'"):
+        new(preprocessing, FAULTS / "mass-new-european.csv")
 
 
 def test_categories_match_by_value_and_what_does_not_is_named():
@@ -202,12 +272,53 @@ def test_splits_use_every_row_test_each_once_and_share_out_the_classes(size):
         ("four-rows-a-patient", ["patient_id"], {}, False),
         ("four-rows-a-patient", ["patient_id"], {"drop": ("patient_id",)}, False),
         ("four-rows-a-patient", ["patient_id"], {"group": "none"}, True),
+        ("donors", ["donor"], {"drop": ("donor",)}, False),
+        ("donors", ["donor"], {"drop": ("donor",), "group": "none"}, True),
     ],
 )
 def test_copies_and_a_subjects_rows_stay_in_one_part(name, key, choices, leaks):
     examples = read_table(FAULTS / f"{name}.csv", "y", **choices)
     keys = pd.read_csv(FAULTS / f"{name}.csv").groupby(key).ngroup().to_numpy()
     assert all(shared(examples.divide(split, 5), keys) == leaks for split in range(6))
+
+
+def test_a_dropped_column_groups_the_rows_only_if_it_marks_subjects():
+    random = np.random.RandomState(0)
+    y = np.repeat(random.randint(12, size=150), 2)
+    table = pd.DataFrame({"x": random.randn(300), "pair": np.arange(300) // 2, "twin": y, "y": y})
+    path = write(table.assign(noise=random.randint(40, size=300)).to_csv(index=False))
+    assert read_table(path, "y", drop=("twin", "noise")).subjects is None
+    assert read_table(path, "y", drop=("twin", "noise", "pair")).subjects.name == "pair"
+
+
+@pytest.mark.parametrize("drop", [(), ("day",)])
+@pytest.mark.parametrize("classes", [False, True])
+def test_a_target_that_follows_a_date_is_split_by_time(drop, classes):
+    table = pd.read_csv(FAULTS / "random-walk.csv").sample(frac=1, random_state=0)
+    path = write(table.assign(y=pd.qcut(table["y"], 3, list("abc")) if classes else table["y"]).to_csv(index=False))
+    days = table["day"].to_numpy()
+    for time in None, "none":
+        train, _, test = read_table(path, "y", drop=drop, time=time).divide(0, 5)
+        assert (days[train].max() < days[test].min()) == (time is None)
+    source = loading.read(str(path), "y")
+    assert source.train.x[:, 0].max() < source.test.x[:, 0].min()
+
+
+@pytest.mark.parametrize(("dates", "rows"), [(12, 600), (25, 25), (60, 60), (300, 300)])
+@pytest.mark.parametrize("copies", [1, 3])
+def test_dates_that_say_nothing_about_the_target_leave_the_split_random(dates, rows, copies):
+    for seed in range(5):
+        random = np.random.RandomState(seed)
+        days = np.resize(pd.date_range("2024-01-01", periods=dates), rows)
+        table = pd.DataFrame({"day": days, "y": random.randn(rows) if seed % 2 else random.rand(rows) < 0.3})
+        assert read_table(write(pd.concat([table] * copies).to_csv(index=False)), "y").times is None
+
+
+@pytest.mark.parametrize(("stores", "grouped"), [(np.arange(300) // 5, True), (np.arange(300) % 15, False)])
+def test_a_split_by_time_keeps_subjects_together_if_new_ones_keep_arriving(stores, grouped):
+    table = pd.read_csv(FAULTS / "random-walk.csv")[:300].assign(store_id=stores)
+    examples = read_table(write(table.to_csv(index=False)), "y")
+    assert examples.times is not None and shared(examples.divide(0, 5), stores) != grouped
 
 
 def test_copies_stay_in_one_part_under_dlm_run():
@@ -257,5 +368,5 @@ def test_dim_images_are_as_dim_alone_as_beside_bright_ones():
     np.savez("d.npz", x_train=x, y_train=np.arange(20) % 2)
     preprocessing = fitted("d.npz", None)
     assert np.array_equal(new(preprocessing, x[1::2]).x, new(preprocessing, x).x[1::2])
-    with pytest.raises(InputError, match="rescale"):
+    with pytest.raises(InputError, match="Rescale"):
         new(preprocessing, x * 16)

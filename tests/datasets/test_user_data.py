@@ -8,6 +8,7 @@ import zlib
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -83,6 +84,16 @@ def test_data_past_the_limit_is_refused_before_it_is_read(monkeypatch):
         Run("big.npz")
 
 
+def test_the_limit_counts_the_inputs_as_the_network_gets_them(dlm_command, monkeypatch):
+    monkeypatch.setattr(identity.check_size, "__defaults__", (10**6,))
+    np.savez_compressed("bytes.npz", x_train=np.zeros((200, 1000), np.uint8), y_train=np.arange(200) % 2)
+    codes = np.random.RandomState(0).randint(200, size=(1000, 2))
+    pd.DataFrame(codes).add_suffix("_id").assign(y=np.arange(1000) % 2).to_parquet("wide.parquet")
+    for data in "bytes.npz", "wide.parquet --target y --group none":
+        status, _, err = dlm_command(f"compare {data} --dry-run")
+        assert status == 2 and "the limit is" in err
+
+
 def write_folder(root, splits):
     arrays = image_arrays(classes=3)
     for split, name in splits.items():
@@ -136,6 +147,14 @@ def test_a_folder_whose_classes_are_unclear_is_refused():
     Path("f/2024/Cat").rename("Cat")
     with pytest.raises(InputError, match="is in no class"):
         fingerprint("f/2024")
+
+
+@pytest.mark.parametrize(("data", "copy"), [("", "photos"), ("", "ant/old/photos"), ("train", "train/backup")])
+def test_a_copy_of_the_images_inside_them_is_not_a_class(data, copy):
+    write_folder("f", {"train": data} | ({"test": "test"} if data else {}))
+    write_folder("f", {"train": copy})
+    with pytest.raises(InputError, match="second copy"):
+        fingerprint("f")
 
 
 def test_links_are_followed_but_add_no_image_twice_and_classes_keep_their_spelling():
@@ -230,15 +249,15 @@ def test_run_and_compare_give_the_network_the_same_inputs():
 def test_arrays_of_any_range_do_not_load_dark(white):
     x = np.linspace(0, white, 20 * 32 * 32).reshape(20, 32, 32)
     np.savez("d.npz", x_train=x, y_train=np.arange(20) % 2, x_test=x, y_test=np.arange(20) % 2)
-    found = loading.read("d.npz").train.x
+    found = loading.examples("d.npz", identity.Choices()).inputs[:20]
     assert found.max() >= 64 and np.corrcoef(found[..., 0].ravel(), x.ravel())[0, 1] > 0.999
 
 
 def test_series_are_rows_and_not_images():
     x = np.random.RandomState(0).randn(40, 50, 6)
     np.savez("d.npz", x_train=x, y_train=np.arange(40) % 2, x_test=x, y_test=np.arange(40) % 2)
-    source = loading.read("d.npz")
-    assert np.array_equal(source.train.x, x.reshape(40, 300)) and "flattened" in source.notes[0]
+    found = loading.examples("d.npz", identity.Choices())
+    assert np.array_equal(found.inputs[:40], x.reshape(40, 300)) and "flattened" in found.notes[0]
     assert Run("d.npz").network == "mlp"
 
 
