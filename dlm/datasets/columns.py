@@ -81,11 +81,6 @@ def meaning(cell: str) -> str:
     return {"true": "1", "false": "0"}.get(text, text)
 
 
-def subjects(cells: pd.Series) -> pd.Series:
-    """Each row's subject, whatever the spelling of its ID. It is missing where the ID is blank."""
-    return cells.map({cell: None if fold(cell) in NO_VALUE else meaning(cell) for cell in cells.unique()})
-
-
 def looks_numeric(text: str) -> bool:
     return any(pattern.fullmatch(text) for pattern in (AMOUNT, ZERO, DATE, DURATION))
 

@@ -126,27 +126,26 @@ class Encoder:
         formats = {name: self.formats[name] for name in found}
         text = {name: sheet.cells[own] for name, own in found.items() if own not in sheet.typed}
         shown = {name: form for name, cells in text.items() if (form := columns.shown(cells, formats[name]))}
+        # A training column whose dates never showed their order has no reading that the new file could contradict.
         is_open = {name: form.role == "date" and form.day_first is None for name, form in formats.items()}
         respelt = {form.role for name, form in shown.items() if form != formats[name] and not is_open[name]}
         for name, cells in text.items():
             form = formats[name]
             if form.role == "category" or shown.get(name) == form or (is_open[name] and name in shown):
                 continue
-            unclear = columns.unclear(cells, form)
-            if len(unclear) and not is_open[name] and form.role not in respelt:
-                unclear = unclear[self._fits_only_the_other_mark(name, unclear, sheet.separator)]
-            sheet.object_to(unclear, AMBIGUOUS[form.role])
-        typed = {name: replace(form, decimal=".") for name, form in formats.items() if name not in text}
-        return formats | typed | shown
+            if is_open[name] or form.role in respelt:
+                sheet.object_to(columns.unclear(cells, form), AMBIGUOUS[form.role])
+            elif form.role == "number" and not any(other.role == "number" for other in shown.values()):
+                sheet.object_to(self._sized_for_the_other_mark(name, cells, sheet.separator), AMBIGUOUS["number"])
+        return formats | {name: replace(formats[name], decimal=".") for name in formats if name not in text} | shown
 
-    def _fits_only_the_other_mark(self, name: str, cells: pd.Series, separator: str) -> Array:
-        """Which ambiguous numbers are far from the training numbers' size, but are near it with the other mark."""
+    def _sized_for_the_other_mark(self, name: str, cells: pd.Series, separator: str) -> pd.Series:
+        """The ambiguous numbers that are near the training numbers' size only under the other decimal mark."""
         form, size = self.formats[name], self.ranges[name][2] if name in self.ranges else abs(self.medians.get(name, 0))
-        if form.role == "date" or (separator, form.decimal) == (",", "."):
-            return np.zeros(len(cells), bool)
-        ways = form, replace(form, decimal=",."[form.decimal == ","])
-        own, other = (columns.parse(cells, way)[0].abs().between(size / RESCALED, size * RESCALED) for way in ways)
-        return (other & ~own).to_numpy()
+        unclear = cells[:0] if (separator, form.decimal) == (",", ".") else columns.unclear(cells, form)
+        ways = form, replace(form, decimal="." if form.decimal == "," else ",")
+        own, other = (columns.parse(unclear, way)[0].abs().between(size / RESCALED, size * RESCALED) for way in ways)
+        return unclear[other & ~own]
 
     def _unlike(self, name: str, values: pd.Series, unseen: pd.Series) -> str | None:
         if name in self.open_ended:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from dlm.datasets.columns import subjects
+from dlm.datasets.columns import NO_VALUE, fold, meaning
 from dlm.datasets.encoding import Encoder
 from dlm.datasets.pixels import Shades
 from dlm.datasets.splits import Array, Source, Split, coded_targets, row_hashes
@@ -96,11 +96,12 @@ class Examples:
             return copies
         from scipy.sparse import coo_array, csgraph  # slow to import
 
-        codes, rows = pd.factorize(subjects(self.subjects))[0], np.arange(len(self))
-        owners = pd.factorize(np.where(codes < 0, -1 - rows, codes))[0]  # a row with no ID stands alone
-        links = coo_array((np.ones(len(self)), (owners, len(self) + copies)), shape=(2 * len(self), 2 * len(self)))
-        joined = pd.factorize(csgraph.connected_components(links, directed=False)[1][owners])[0]
-        return joined if np.bincount(joined).max() <= len(self) / 5 else owners  # equal rows may chain them all
+        names = {cell: None if fold(cell) in NO_VALUE else meaning(cell) for cell in self.subjects.unique()}
+        codes, rows = pd.factorize(self.subjects.map(names))[0], np.arange(len(self))
+        subjects = pd.factorize(np.where(codes < 0, -1 - rows, codes))[0]  # a row with no ID stands alone
+        links = coo_array((np.ones(len(self)), (subjects, len(self) + copies)), shape=(2 * len(self), 2 * len(self)))
+        joined = pd.factorize(csgraph.connected_components(links, directed=False)[1][subjects])[0]
+        return joined if np.bincount(joined).max() <= len(self) / 5 else subjects  # equal rows may chain them all
 
     def _copies(self) -> Array:
         """Equal inputs are copies, unless there are so few possible ones that new rows will repeat them too."""

@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from dlm.datasets.columns import ID, subjects
+from dlm.datasets.columns import ID, NO_VALUE
 from dlm.datasets.identity import Choices
 from dlm.datasets.splits import Array
 
@@ -21,10 +21,14 @@ def subject(cells: pd.DataFrame, targets: Array, classes: int, choices: Choices)
     return _leaking(cells[list(choices.drop)], targets, classes) or _named(cells.drop(columns=choices.target))
 
 
+def _filled(cells: pd.Series) -> pd.Series:
+    return cells.mask(cells.str.lower().isin(NO_VALUE))
+
+
 def _named(cells: pd.DataFrame) -> str | None:
     """A column named as a person or an ID, whose many values repeat. A person comes first, and then the finest ID."""
     named = (name for name in cells if PERSON.fullmatch(name) or ID.fullmatch(name))
-    counts = {name: subjects(cells[name]).value_counts() for name in named}
+    counts = {name: _filled(cells[name]).value_counts() for name in named}
     found = [name for name, rows in counts.items() if len(rows) >= MIN_SUBJECTS and rows.max() > 1]
     return max(found, key=lambda name: (bool(PERSON.fullmatch(name)), len(counts[name])), default=None)
 
@@ -33,8 +37,8 @@ def _leaking(cells: pd.DataFrame, targets: Array, classes: int) -> str | None:
     """The coarsest column whose many repeated values nearly fix the target, such as the donor of a tissue sample."""
     signal, found = _signal(targets, classes), {}
     for name, column in cells.items():
-        values = subjects(column).to_numpy()
-        counts, by_value = pd.Series(values).value_counts(), signal.groupby(values)
+        values = pd.Series(_filled(column).array)
+        counts, by_value = values.value_counts(), signal.groupby(values)
         repeats = counts.sum() - len(counts)
         # A second name for the classes is no subject: grouping by it would keep whole classes out of training.
         if min(len(counts), repeats) >= max(MIN_SUBJECTS, 2 * classes) and counts.max() <= len(cells) / 5:
@@ -59,7 +63,7 @@ def times(dates: dict[str, pd.Series], targets: Array, classes: int) -> pd.Serie
 
 def arrive_late(ids: pd.Series, days: pd.Series) -> bool:
     """Whether enough subjects first appear in the later half of the rows to test on new subjects alone."""
-    return bool((days.groupby(subjects(ids)).min() > days.median()).mean() >= 0.25)
+    return bool((days.groupby(_filled(ids)).min() > days.median()).mean() >= 0.25)
 
 
 def _signal(targets: Array, classes: int) -> pd.DataFrame:

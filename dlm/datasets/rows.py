@@ -7,9 +7,8 @@ from dlm.datasets import columns
 from dlm.datasets.columns import fold, looks_numeric
 from dlm.datasets.identity import Choices
 from dlm.datasets.layout import Sheet, on_lines
-from dlm.datasets.splits import Array
 
-TOTAL = "(.+ total|(sub-?)?total(s|e|es)?|sum|summe|gesamt|somme|suma|totaal|合计|合計|итого)"
+TOTAL = ".+ total|(sub-?)?total(s|e|es)?|sum|summe|gesamt|somme|suma|totaal|合计|合計|итого"
 LABEL = f"({TOTAL}|overall|mean|average|avg|median):?"
 
 
@@ -63,14 +62,15 @@ def _totals(cells: pd.DataFrame, lines: pd.Index) -> list[int]:
     numbers = cells.apply(columns.values_if, role="number")
     rows = numbers.drop(lines)
     blocks = rows.groupby(lines.searchsorted(rows.index)).sum().reindex(range(len(lines) + 1))  # between the labels
-    overall, rounding = pd.DataFrame([rows.mean(), rows.median()]).to_numpy(), 0.02 * rows.std().to_numpy()
+    total, mean, median, std = rows.agg(["sum", "mean", "median", "std"]).to_numpy()
 
-    def agrees(place: int, row: Array) -> bool:
-        sums = np.array([rows.sum(), blocks.loc[place], blocks.loc[place + 1]])
-        is_close = np.vstack([np.isclose(row, sums, rtol=1e-3), abs(row - overall) <= rounding])
-        return bool(2 * is_close.any(0).sum() > np.isfinite(row).sum())
+    def agrees(place: int, line: int) -> bool:
+        row = np.where(std > 0, numbers.loc[line], np.nan)  # a constant column agrees with any row
+        is_sum = np.isclose(row, [total, blocks.loc[place], blocks.loc[place + 1]], rtol=1e-3).any(0)
+        centre = median if "median" in " ".join(cells.loc[line]).lower() else mean
+        return bool(2 * np.sum(is_sum | (abs(row - centre) <= 0.02 * std)) > np.isfinite(row).sum())
 
-    return [line for place, line in enumerate(lines) if agrees(place, numbers.loc[line].to_numpy())]
+    return [line for place, line in enumerate(lines) if agrees(place, line)]
 
 
 def unlabelled_total(numbers: pd.DataFrame) -> tuple[int, list[str]] | None:

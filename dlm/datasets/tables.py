@@ -27,7 +27,7 @@ SERIAL = re.compile(
 
 
 def read(path: Path, choices: Choices) -> Examples:
-    """Raises one InputError that lists every problem with the cells."""
+    """The table's examples. If its cells have problems, one InputError lists them all."""
     sheet = layout.read(path, [choices.target or "", *choices.drop, *choices.keep], guess=True)
     header, choices = list(sheet.cells), _as_in_header(choices, sheet)
     target, cells = choices.target or "", rows.examples(sheet, choices)
@@ -51,7 +51,7 @@ def read(path: Path, choices: Choices) -> Examples:
         if times is not None and subject and not leaks.arrive_late(cells[subject], times):
             subject, times = (subject, None) if choices.group else (None, times)  # no split can respect both
         if times is not None:
-            sheet.notes.append(f"The target follows {times.name!r} from row to row. --time none would ignore that.")
+            sheet.notes.append(f"The target follows {times.name!r} over time. dlm compare --time none ignores that.")
 
     is_id = subject and (subject == choices.group or ID.fullmatch(subject))
     unused = {name: why for name in candidates if (why := _why_unused(values[name], sheet, formats[name]))}
@@ -87,7 +87,7 @@ def read(path: Path, choices: Choices) -> Examples:
 
 
 def _as_in_header(choices: Choices, sheet: Sheet) -> Choices:
-    """With each column's name as the header spells it."""
+    """The choices, with each column's name as the header spells it."""
     header = list(sheet.cells)
     places = {str(number): name for number, name in enumerate(header, 1)} | {"last": header[-1]}
     options = f"one of {listed(header)}, or last."
@@ -131,9 +131,7 @@ def _formats(cells: pd.DataFrame, sheet: Sheet, choices: Choices) -> dict[str, F
             if len(unclear) and _mark_is_open(cells[name], unclear.iloc[0], form, sheet.separator, marks):
                 sheet.object_to(unclear, AMBIGUOUS["number"])
             elif len(unclear) and "," in unclear.iloc[0] and not marks:
-                sheet.notes.append(
-                    f"In column {name!r}, the comma in {unclear.iloc[0]!r} is read as grouping thousands."
-                )
+                sheet.notes.append(f"In column {name!r}, the comma in {unclear.iloc[0]!r} separates thousands.")
     return formats
 
 

@@ -148,6 +148,11 @@ def test_a_label_makes_a_total_only_if_the_numbers_agree():
             assert len(read_table(write(f"{table.to_csv(index=False)}{label},{numbers}\n"), "y")) == rows
 
 
+def test_a_row_of_the_commonest_values_is_not_an_average():
+    rows = "".join(f"{'good' if i else 'average'},2024,{i % 5 // 4},{i % 7 // 6}\n" for i in range(40))
+    assert len(read_table(write("grade,year,flag,y\n" + rows), "y")) == 40
+
+
 @pytest.mark.parametrize("unit", ["M", "%", " kg", " €", " bn"])
 @pytest.mark.parametrize("share", [0.1, 0.5, 0.9])
 def test_a_unit_that_only_some_cells_have_stops(unit, share):
