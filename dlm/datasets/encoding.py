@@ -88,7 +88,7 @@ class Encoder:
             self._place_columns(sheet)
         found = {name: own for name in self.formats if (own := sheet.find(name))}
         if absent := [name for name in self.formats if name not in found]:
-            sheet.problems.append(f"the columns {listed(absent)} are missing. Add them, even if they are empty.")
+            sheet.problems.append(f"these input columns are missing: {listed(absent)}. Add them, even if empty.")
         values, unseen, kept = {}, {}, set(map(sheet.find, keep))
         for name, form in self._spellings(sheet, found).items():
             cells = sheet.cells[found[name]]

@@ -305,7 +305,7 @@ def test_new_rows_are_encoded_as_the_training_rows_were():
     new = "Colour;extra;income;SIZE\nRED;a;$5;1,5\ngreen;b;;2\n;;;\n\n;c;7;-\n"
     assert encoded(new) == [[1.5, 5, 0, 1], [2, 1037, 0, 0], [-2.75, 1037, 0, 0], [-2.75, 7, 0, 0]]
     assert encoded("1,2,red\n") == encoded("1,2,red,no\n") == encoded("size,income,colour\n1,2,red") == [[1, 2, 0, 1]]
-    with pytest.raises(InputError, match="colour are missing.*line 2, column 'income': '€2'"):
+    with pytest.raises(InputError, match="missing: colour.*line 2, column 'income': '€2'"):
         encoded("size,income\n1,€2\n")
 
 
