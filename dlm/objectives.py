@@ -71,11 +71,6 @@ def inputs_named(loss: Callable[..., Tensor]) -> list[str]:
     return [name for name in names if name in ("outputs", "targets", "progress") and name not in bound]
 
 
-def is_mean_over_examples(loss: Callable[..., Tensor]) -> bool:
-    """Whether ``loss``, which may be a ``partial``, is known to be one, so that batches may be joined."""
-    return getattr(loss, "func", loss) in BY_NAME.values()
-
-
 def is_mean_over_draws(loss: Callable[..., Tensor]) -> bool:
     """Only the elbo loss is. The others weigh each draw by how the rest predict."""
     return getattr(loss, "func", loss) is elbo_loss and not getattr(loss, "keywords", {}).get("smooth_after")

@@ -68,7 +68,11 @@ def test_yes_or_no_labels_and_tokens_get_their_temperature():
 
 def test_data_that_cannot_calibrate_is_refused(overconfident):
     module, (x, y) = overconfident
-    causes = {"no mistake": (x, module(x).argmax(1)), "likelihood=": (x, torch.rand(600, 3)), "NaN": (x * math.nan, y)}
+    causes = {
+        "examples correctly": (x, module(x).argmax(1)),
+        "likelihood=": (x, torch.rand(600, 3)),
+        "NaN": (x * math.nan, y),
+    }
     for cause, data in causes.items():
         with pytest.raises(ValueError, match=cause):
             dlm.calibrate(module, data)

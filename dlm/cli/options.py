@@ -99,8 +99,16 @@ def _add_comparing(command: Parser) -> None:
     _add_run_fields(command, ["target", "task", "network"])
     add("--drop", action="append", default=[], metavar="A,B", help="columns that are not inputs")
     add("--keep", action="append", default=[], metavar="A,B", help="columns to take exactly as written")
-    add("--group", metavar="COLUMN", help="keep rows that share its value together, or none; default: a subject's ID")
-    add("--time", metavar="COLUMN", help="test on later rows than those trained on")
+    add(
+        "--group",
+        metavar="COLUMN",
+        help="keep rows that share its value together, or none; default: an ID, or a dropped column that leaks",
+    )
+    add(
+        "--time",
+        metavar="COLUMN",
+        help="test on later rows than those trained on, or none; default: a date column that the target follows",
+    )
     add("--test", metavar="FILE", help="test on this data, which is never trained on")
     add("--save", metavar="MODEL", help="an objective, linear or plain; default: the best on validation rows")
     add("--objectives", default="elbo,dlm", help="elbo, dlm, power or module:function; default: %(default)s")

@@ -27,7 +27,7 @@ from dlm.datasets.examples import Examples
 from dlm.datasets.layout import listed
 from dlm.datasets.preprocessing import Preprocessing
 from dlm.jobs import record, user_code
-from dlm.jobs.launch import scheduler
+from dlm.jobs.launch import outdated, scheduler
 from dlm.jobs.launch.local import Workers
 from dlm.jobs.machine import Machine
 from dlm.jobs.run import Run
@@ -125,6 +125,8 @@ def compare(
         fits = [Fit(model, eta, split) for split in range(splits) for model, eta in models]
         store = scheduler.fresh_store() if retrain and not dry_run else trial_store()
         store.fingerprints[run.group] = examples.fingerprint
+        if not dry_run:
+            outdated.set_aside(trial.jobs(fits), store, _records(trial, store))
         done = {} if retrain else _results(trial, store)
         todo = [fit for fit in fits if fit.name not in done]
         reading, how_split = _reading(examples), examples.how_split()
@@ -215,10 +217,13 @@ def _reading(examples: Examples) -> list[str]:
     return lines + examples.notes
 
 
+def _records(trial: Trial, store: Store) -> list[record.Record]:
+    return [record.read(path) for path in sorted(store.folder.glob(f"{trial.setting}_*.json"))]
+
+
 def _results(trial: Trial, store: Store) -> dict[str, dict[str, Any]]:
     """The scores of every stored fit in the trial's setting, by the fit's name."""
-    records = map(record.read, sorted(store.folder.glob(f"{trial.setting}_*.json")))
-    current = (each for each in records if each.data.fingerprint == store.fingerprint(trial.run))
+    current = (each for each in _records(trial, store) if each.data.fingerprint == store.fingerprint(trial.run))
     return {
         name: scores
         for each in current
@@ -260,6 +265,7 @@ def _model(final: Trial, examples: Examples, contest: Contest, store: Store) -> 
         eta=fit.eta,
         weights=found.weights,
         interval_level=level,
+        probe=next((probe["values"] for probe in found.probes if probe["kind"] == "model"), None),
         preprocessing=Preprocessing.of_examples(examples, rows, final.run.settings.pixels),
         files={WEIGHTS: posterior.read_bytes()},
     )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count, groupby, islice
 from typing import Any
 
@@ -14,33 +14,40 @@ from dlm import likelihoods, schedules, training
 from dlm.comparison import baselines, scoring, side_by_side
 from dlm.comparison.fits import BOOSTING, LINEAR, PLAIN, Fit
 from dlm.comparison.scoring import Fitted, Pair
-from dlm.datasets.examples import Examples
+from dlm.comparison.trial import Trial
+from dlm.datasets import loading
 from dlm.datasets.loading import Description
 from dlm.datasets.preprocessing import Preprocessing
 from dlm.engine.batched_mlp import BatchedMLP
 from dlm.engine.randomness import global_stream, stream
+from dlm.jobs import probes
+from dlm.jobs.building import build_network
 from dlm.jobs.job import Outcome
-from dlm.jobs.prepared_run import build_network
+from dlm.jobs.machine import Machine
 from dlm.jobs.record import columns
 from dlm.jobs.run import Run
+from dlm.jobs.store import Store
 from dlm.jobs.trainer import loaded_objective
 from dlm.posterior import MeanField
+from dlm.support.errors import RunError
 
 ROUNDS = 40  # a fit is validated after each
 PATIENCE = 20  # rounds
 PRIOR_VARIANCE = 0.1
 
 
-def make(fits: tuple[Fit, ...], examples: Examples, run: Run, folds: int, steps: int | None, device: str) -> Outcome:
-    """Train and score the fits. A fit past the last fold is the one to save: it has no test rows, and keeps weights."""
-    classes, is_final, results = len(examples.classes), fits[0].split == folds, {}
-    for split, of_split in groupby(fits, lambda fit: fit.split):
-        together, rows = list(of_split), examples.divide(split, folds)
+def make(trial: Trial, store: Store, machine: Machine, deadline: float) -> Outcome:
+    run, examples = trial.run, loading.examples(trial.run.dataset, trial.choices)
+    if examples.fingerprint != store.fingerprints[run.group] or replace(trial).key != trial.key:
+        raise RunError("its data or code changed after the command began. Run the command again.")
+    classes, is_final, device, results = len(examples.classes), trial.is_final, machine.device, {}
+    for split, of_split in groupby(trial.fits, lambda fit: fit.split):
+        together, rows = list(of_split), examples.divide(split, trial.folds)
         preprocessing = Preprocessing.of_examples(examples, rows.train, run.settings.pixels)
         parts = rows.train, rows.validation, rows.validation if is_final else rows.test
         arrays = ((preprocessing.inputs(examples.take(p)), preprocessing.targets(examples.targets[p])) for p in parts)
         train, validation, test = ((torch.tensor(x).to(device), torch.tensor(y).to(device)) for x, y in arrays)
-        plan = Plan.of(run, len(rows.train), classes, steps)
+        plan = Plan.of(run, len(rows.train), classes, trial.max_steps)
         for fit, fitted in zip(together, _fit(together, run, plan, train, validation, classes, is_final), strict=True):
             scores = fitted.facts | scoring.scores(fitted.predict, validation, test, preprocessing)
             scores["test_to_train"] = len(rows.test) / (len(rows.train) + len(rows.validation))
@@ -49,11 +56,14 @@ def make(fits: tuple[Fit, ...], examples: Examples, run: Run, folds: int, steps:
 
     sizes = {"classes": classes, "train": len(rows.train) + len(rows.validation), "test": len(rows.test)}
     data = Description(fingerprint=examples.fingerprint, source=examples.origin, task=examples.task, **sizes)
+    probed = probes.of_job(trial, train[0], classes)
     if not is_final:
-        return Outcome(data=data, values=results)
+        return Outcome(data=data, values=results, probes=probed)
     history = {"epoch": list(range(1, len(losses) + 1)), "validation_nll": losses}
     values = {"test_nll": scores["test_nll"], "curves": columns([{"epoch": 1} | scores]), "training": history}
-    return Outcome(data=data, values=values, posterior=fitted.q)
+    if fitted.q and ("network", run.network) in trial.own_code:
+        probed.append({"kind": "model", "name": "", "values": probes.at_the_means(fitted.q.cpu(), train[0].shape[1:])})
+    return Outcome(data=data, values=values, probes=probed, posterior=fitted.q)
 
 
 def _fit(
@@ -142,6 +152,9 @@ class Rounds(IterableDataset[Pair]):
         self.data, self.steps, size = data, steps, len(data[1])
         orders = (torch.randperm(size, generator=stream(seed, "rows", epoch)) for epoch in count())
         self.batches = (rows for order in orders for rows in order.tensor_split(math.ceil(size / batch_size)))
+
+    def __len__(self) -> int:
+        return self.steps
 
     def __iter__(self) -> Iterator[Pair]:
         x, y = self.data

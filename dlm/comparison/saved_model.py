@@ -15,7 +15,7 @@ import pandas as pd
 from dlm.datasets.preprocessing import Preprocessing
 from dlm.datasets.splits import Array
 from dlm.engine import atomic
-from dlm.jobs import record
+from dlm.jobs import record, user_code
 from dlm.jobs.run import NETWORKS
 from dlm.jobs.scales import SCALES
 from dlm.jobs.source_files import source_id
@@ -40,6 +40,7 @@ class Model:
     eta: float
     weights: str  # their digest
     interval_level: float | None  # the stated probability of the intervals that held 90% of the validation rows
+    probe: list[float] | None = field(default=None, repr=False)  # a user's network's outputs on fixed inputs
     preprocessing: Preprocessing = field(repr=False)
     files: dict[str, bytes] = field(repr=False)  # the weights, and any report
 
@@ -53,15 +54,33 @@ class Model:
             say(note)
         import torch  # slow to import
 
-        from dlm.comparison import fitting, new_rows
+        from dlm.comparison import new_rows
 
         x = torch.from_numpy(self.preprocessing.new_inputs(inputs, np.array([0, -1]))[0])
-        q = fitting.start(self.objective, self.network, self.scale, self.seed, x, len(self.preprocessing.classes))
-        new_rows.load_weights(q, self.files[WEIGHTS], self.weights)
+        try:
+            q = self._posterior(x)
+        except InputError:
+            if ":" not in self.network:
+                raise
+            with user_code.imported_anew(self.network):  # a notebook may hold the module as it was before an edit
+                q = self._posterior(x)
         table = new_rows.predict(q, self.preprocessing, self.interval_level, inputs)
         if (labels := inputs.labels) is not None:
             table.insert(0, f"input_{labels.name}" if labels.name in table else labels.name, labels)
         return table.set_axis(new.index) if isinstance(new, pd.DataFrame) else table
+
+    def _posterior(self, x: Any) -> Any:
+        from dlm.comparison import fitting, new_rows
+        from dlm.jobs import probes
+
+        q = fitting.start(self.objective, self.network, self.scale, self.seed, x, len(self.preprocessing.classes))
+        new_rows.load_weights(q, self.files[WEIGHTS], self.weights)
+        if self.probe and not record.agree(self.probe, probes.at_the_means(q, x.shape[1:])):
+            raise InputError(
+                f"{self.network} no longer computes what it did when this model was trained. "
+                "Restore that code, or run dlm compare again."
+            )
+        return q
 
     def save(self, folder: str | Path) -> None:
         """Replace an earlier model in ``folder``, but only once all the new files are whole."""
@@ -89,7 +108,7 @@ def load(folder: str | Path, *, network: str | None = None) -> Model:
     if ":" in model.network:
         if model.network not in (network, trained_with(model).get("network")):
             raise InputError(f"this model imports code. If you trust that code, add --network {model.network}")
-        if source_id(model.network) != model.network_id:
+        if not model.probe and source_id(model.network) != model.network_id:  # predicting checks a probe
             say(f"Warning: the source of {model.network} has changed since this model was trained.")
     return model
 

@@ -12,6 +12,7 @@ from dlm.engine.batches import Batches, Data
 from dlm.engine.step import Objective, Recipe
 from dlm.likelihoods import Likelihood
 from dlm.posterior import MIN_SIGMA, MeanField
+from dlm.schedules import Clock, Schedule
 
 PLAIN_RHO = -20.0  # σ is then at its floor, where it has no gradient, so the network is deterministic
 
@@ -58,7 +59,7 @@ def fit(
     seed: int,
     epochs: int,
     lr: float,
-    schedule: training.Schedule,
+    schedule: Schedule,
     samples: int,
     prior_variance: float,
     examples: int,
@@ -69,14 +70,23 @@ def fit(
 ) -> list[list[float]]:
     """Leave each member as ``training.fit`` would with these arguments, and return its validation losses."""
 
-    def total(log_lik: Tensor) -> Tensor:
-        return torch.stack([loss(own) for loss, own in zip(losses, log_lik.chunk(len(losses)))]).sum()
+    named = [objectives.inputs_named(loss) for loss in losses]
+
+    def total(log_lik: Tensor, outputs: Tensor, targets: Tensor, progress: float) -> Tensor:
+        terms = []
+        for loss, names, own, sampled in zip(losses, named, log_lik.chunk(len(losses)), outputs.chunk(len(losses))):
+            offered = {"outputs": sampled, "targets": targets, "progress": progress}
+            terms.append(loss(own, **{name: offered[name] for name in names}))
+        return torch.stack(terms).sum()
 
     stack = Stack(members, etas)  # it adds each member's own KL term, so the recipe has none
     recipe = Recipe(objective=total, likelihood=likelihood, eta=0, samples=samples, seed=seed, examples=examples)
     optimizer = training.adam(stack, lr)
     optimizer.register_step_pre_hook(partial(stack.finish_gradients, examples, prior_variance, max_gradient_norm))
-    trained = training.train(stack, Batches(data), recipe, optimizer, range(1, epochs + 1))
+    batches = Batches(data)
+    trained = training.train(
+        stack, batches, recipe, optimizer, range(1, epochs + 1), Clock(steps=epochs * batches.count)
+    )
     curves: list[list[float]] = [[] for _ in members]
     going = list(range(len(members)))
     for epoch in range(epochs):

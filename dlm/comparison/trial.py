@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from dlm.comparison.fits import BOOSTING, LINEAR, Fit
 from dlm.datasets.identity import Choices, dataset_id
+from dlm.jobs import user_code
 from dlm.jobs.keys import make_key
 from dlm.jobs.run import Run
 from dlm.jobs.source_files import source_id
@@ -29,8 +30,17 @@ class Trial:
     kind: ClassVar[str] = "trial"
     inputs: ClassVar[tuple[Run, ...]] = ()
     maker: ClassVar[str] = "dlm.comparison.fitting"
-    own_code: ClassVar[list[tuple[str, str]]] = []
-    uses_gpu: ClassVar[bool] = True
+
+    @property
+    def own_code(self) -> list[tuple[str, str]]:
+        models = dict.fromkeys(fit.model for fit in self.fits if fit.model not in (LINEAR, BOOSTING))
+        code = [("network", self.run.network), *(("objective", model) for model in models)]
+        return user_code.own(code) if models else []
+
+    @property
+    def uses_gpu(self) -> bool:
+        """The baselines cannot, and the small MLP is quicker on a core of its own."""
+        return self.run.network != "mlp" and self.fits[0].model not in (LINEAR, BOOSTING)
 
     @property
     def is_final(self) -> bool:

@@ -66,9 +66,8 @@ class Batches:
         """The number of batches in one pass."""
         if not isinstance(self.data, DataLoader):
             return len(self._rows(stream(0, "counting")))
-        if not _is_stream(self.data):
-            with suppress(TypeError):  # a sampler need not know its length
-                return len(self.data)
+        with suppress(TypeError):  # a stream or a sampler need not know its length
+            return len(self.data)
         with global_stream(0, "counting"):
             return sum(1 for _ in self.data)
 

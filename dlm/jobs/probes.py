@@ -4,18 +4,22 @@ A digest of code can be fooled: by a file that the code opens, or by a module th
 """
 
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from dlm import objectives
+from dlm.engine.precision import outputs
 from dlm.engine.randomness import global_stream
+from dlm.evaluation import mode
 from dlm.jobs import function_content, user_code
 from dlm.jobs.building import build_network
 from dlm.jobs.job import Job
 from dlm.jobs.record import Probe
 from dlm.jobs.source_files import source_id
+from dlm.posterior import MeanField
 from dlm.support.errors import InputError
 
 PROGRESS = (0.0, 0.1, 0.3, 0.6, 1.0)
@@ -35,15 +39,18 @@ def take(kind: str, name: str, setting: dict[str, Any], function: user_code.Func
     with global_stream(0, "probe"), torch.enable_grad():
         if kind == "network":
             x = torch.randn(2, *setting["shape"])
-            values = of_network(build_network(name, setting["scale"], x, setting["classes"]), x)
+            network = build_network(name, setting["scale"], x, setting["classes"])
+            values = network(x.to(next(network.parameters()).dtype)).detach()
         else:
             values = _of_function(kind, name, function or user_code.load(name), setting["classes"])
     return {"kind": kind, "name": str(name), "setting": setting, "values": values.nan_to_num().flatten().tolist()}
 
 
 @torch.no_grad()
-def of_network(network: nn.Module, x: Tensor) -> Tensor:
-    return network.eval()(x.to(next(network.parameters()).dtype))
+def at_the_means(q: MeanField, shape: Sequence[int]) -> list[float]:
+    """A trained network's outputs at its stored weights, for two random examples of that shape."""
+    with global_stream(0, "probe"), mode(q, training=False):
+        return outputs(q, torch.zeros_like(q.mu)[None], [torch.randn(2, *shape)], "float32").flatten().tolist()
 
 
 def refuse_state(kind: str, name: str, setting: dict[str, Any]) -> None:
@@ -66,7 +73,7 @@ def refuse_state(kind: str, name: str, setting: dict[str, Any]) -> None:
 def _of_function(kind: str, name: str, function: user_code.Function, classes: int) -> Tensor:
     """Its values, and its gradients along a random direction. The inputs range from small to large."""
     sizes = torch.logspace(-1, 1, 8)
-    outputs, targets = torch.randn(5, 8, classes or 2) * sizes[:, None], torch.randn(8)
+    logits, targets = torch.randn(5, 8, classes or 2) * sizes[:, None], torch.randn(8)
     first, second = -torch.rand(5, 8) * sizes, torch.rand(5, 8) * sizes
     found = []
     try:
@@ -74,7 +81,7 @@ def _of_function(kind: str, name: str, function: user_code.Function, classes: in
             if kind == "objective":
                 labels = torch.arange(8) % classes if classes else targets
                 offered: dict[str, Any] = {
-                    "outputs": outputs.clone().requires_grad_(),
+                    "outputs": logits.clone().requires_grad_(),
                     "targets": labels,
                     "progress": progress,
                 }

@@ -155,10 +155,9 @@ def _check_types(entries: Record | Provenance) -> None:
             raise ValueError(f"its {each.name} is of the wrong type")
 
 
-def agree(first: Probe, second: Probe) -> bool:
-    """Whether two probes have the same values, within rounding."""
-    a, b = first["values"], second["values"]
-    return len(a) == len(b) and math.dist(a, b) <= 1e-5 * math.hypot(*a)
+def agree(first: list[float], second: list[float]) -> bool:
+    """Whether two probes have the same values, within the rounding of different processors."""
+    return len(first) == len(second) and math.dist(first, second) <= 1e-4 * math.hypot(*first)
 
 
 def late(curves: Columns, name: str) -> float:

@@ -38,7 +38,7 @@ class Store:
     def folders(self) -> list[Path]:
         return [self.folder, self.published] if self.published else [self.folder]
 
-    def path(self, job: Job, suffix: str) -> Path:
+    def path(self, job: Job | Record, suffix: str) -> Path:
         return self.folder / f"{job.key}.{suffix}"
 
     def stored(self, key: str) -> Iterator[tuple[Path, Record]]:
@@ -112,15 +112,17 @@ class Store:
         return None
 
     def seeds(self, run: Run) -> list[int]:
-        """The seeds of all records on the run's data at its scale."""
-        names = (path.name for folder in self.folders for path in folder.glob(f"{run.group}-*.json"))
-        return sorted({int(found[1]) for name in names if (found := re.search(r"-s(\d+)-\w+\.json$", name))})
+        """The seeds of all records on the run's data at its scale, with any number of training rows."""
+        data = run.group.partition("-")[0].partition("_")[0]
+        pattern = re.compile(rf"{data}(?:_\d+)?-{run.scale}-.*-s(\d+)-\w+\.json")
+        names = (path.name for folder in self.folders for path in folder.glob(f"{data}*.json"))
+        return sorted({int(found[1]) for name in names if (found := pattern.fullmatch(name))})
 
     def write(self, job: Job, record: Record) -> None:
         atomic.write_bytes(self.path(job, "json"), dumps(record).encode())
         self._newest.pop(job.run.group, None)
 
-    def set_aside(self, job: Job, *suffixes: str) -> None:
+    def set_aside(self, job: Job | Record, *suffixes: str) -> None:
         """Keep outdated files, out of the way of look-ups."""
         for path in filter(Path.exists, (self.path(job, suffix) for suffix in suffixes)):
             (self.folder / "set-aside").mkdir(exist_ok=True)

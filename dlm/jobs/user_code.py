@@ -3,7 +3,8 @@
 import importlib
 import pickle
 import sys
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -48,6 +49,17 @@ def _pack(kind: str, function: Function) -> Packed:
         raise InputError(f"the {kind} {name} cannot be sent to a worker ({error}): give it plain values") from None
     packed.pickled = pickled
     return packed
+
+
+@contextmanager
+def imported_anew(name: str) -> Iterator[None]:
+    """Meanwhile, the user's modules behind ``module:function`` are imported from their files again."""
+    modules = source_files.local_files(name.rpartition(":")[0]).keys() & sys.modules.keys()
+    earlier = {module: sys.modules.pop(module) for module in modules}
+    try:
+        yield
+    finally:
+        sys.modules.update(earlier)
 
 
 def load(name: str) -> Function:

@@ -160,7 +160,21 @@ def test_it_installs_and_runs_outside_the_checkout(origin, tmp_path):
             subprocess.run(["git", *git.split()], cwd=source, check=True)
         wanted = f"git+file://{source}"
     subprocess.run([*pip, "install", *offline, "--target", site, wanted], check=True)
-    assert not list(site.rglob("*-s0-*"))
+    assert {path.relative_to(site) for path in site.rglob("*.py")} == {
+        path.relative_to(source) for path in (source / "dlm").rglob("*.py")
+    }
+    assert {path.name.split("-")[1] for path in site.rglob("*.safetensors")} == {"small"}
+
+    def installed(*arguments):
+        environment = os.environ | {"PYTHONPATH": str(site)}
+        done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+        return done.stdout + done.stderr
+
+    claims = json.loads(installed("-m", "dlm", "claims", "--json"))
+    assert claims and "not run" not in {claim["verdict"] for claim in claims}
+    assert "Copy book/results/cifar10-matched" in installed(
+        "-c", "import dlm; dlm.paper.posterior('DLM', scale='matched')"
+    )
 
     line = [site / "bin" / "dlm", *["run", "obs1", "--dataset", "digits", "--scale", "smoke", "--device", "cpu"]]
     out = subprocess.check_output(line, env=os.environ | {"PYTHONPATH": str(site)}, text=True)

@@ -427,3 +427,33 @@ def test_the_manuals_python_example():
 def test_the_stored_benchmark_is_of_this_recipe():
     results = json.loads((ROOT / "book/results/tables.json").read_bytes())
     assert {result["recipe"] for result in results.values()} == {RECIPE}
+
+
+def test_a_model_predicts_only_with_the_network_that_it_was_trained_with(monkeypatch):
+    source = "from torch import nn\nbuild = lambda n, features: nn.Sequential(nn.Linear(features, 4), nn.{}(), nn.Linear(4, n))"  # noqa: E501
+    table, options = houses(60), {"objectives": "elbo", "etas": 1, "splits": 1, "steps": 5, "save": "elbo"}
+    monkeypatch.delitem(sys.modules, "edited_net", raising=False)
+    Path("edited_net.py").write_text(source.format("Tanh"))
+    first = dlm.compare(table, "price", network="edited_net:build", **options).model
+    before = first.predict(table)  # which imports the module, as a notebook would
+    Path("edited_net.py").write_text(source.format("Softplus"))
+    second = dlm.compare(table, "price", network="edited_net:build", **options).model
+    with_the_old_module_loaded = second.predict(table)
+    pd.testing.assert_frame_equal(first.predict(table), before)
+    del sys.modules["edited_net"]
+    pd.testing.assert_frame_equal(second.predict(table), with_the_old_module_loaded)
+    with pytest.raises(InputError, match="no longer computes what it did"):
+        first.predict(table)
+
+
+def test_an_objective_with_further_inputs_is_trained_again_once_a_file_that_it_opens_changes():
+    def loss(log_lik, outputs, targets, progress):
+        assert outputs.shape[:2] == (5, len(targets)) and 0 <= progress <= 1
+        return -log_lik.mean() + float(Path("weight").read_text()) * outputs.square().mean()
+
+    scores = []
+    for weight in "0", "9":
+        Path("weight").write_text(weight)
+        scores.append(dlm.compare(houses(60), "price", objectives=["elbo", loss], etas=1, splits=1, steps=20).scores)
+    own = next(name for name in scores[0] if name.startswith("loss"))
+    assert scores[0][own] == pytest.approx(scores[0]["elbo"], rel=1e-4) and scores[1][own] != scores[0][own]

@@ -79,7 +79,9 @@ def test_a_pool_of_one_has_the_runs_own_loss_by_draws(scale, made):
 def test_the_temperature_undoes_a_known_one():
     logits = 2 * torch.randn(20_000, 5).double()
     y = torch.distributions.Categorical(logits=logits).sample()
-    assert pooling.best_temperature((3 * logits).log_softmax(-1), y) == pytest.approx(3, rel=0.03)
+    assert pooling.best_temperature(lambda temperature: pooling.nll(3 * logits / temperature, y)) == pytest.approx(
+        3, rel=0.03
+    )
 
 
 def test_official_labels_leave_out_the_listed_rows_of_the_file(made):
