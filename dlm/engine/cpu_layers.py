@@ -63,45 +63,57 @@ class SiluThenPool(torch.autograd.Function):
         return result.view(winner.dtype)
 
 
-class Convolution(torch.autograd.Function):
+class Convolution:
     """A convolution that keeps the size of the maps, as one matrix product for each row of the filter.
 
-    ``filters`` is shaped (rows, columns, inputs, outputs). A 2×2 filter is padded to the right and below.
+    A 2×2 filter is padded to the right and below. The weights are laid out once, for any number of calls.
     """
 
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self.offsets = (0, 1) if weight.shape[-1] == 2 else (-1, 0, 1)
+        self.weight, self.bias = weight.permute(2, 1, 3, 0).contiguous(), bias  # rows, inputs, columns, outputs
+        self.filters = self.weight.detach().transpose(1, 2).flatten(1, 2)
+        self.transposed = self.weight.detach().flatten(2).mT.contiguous()
+
+    def __call__(self, x: Tensor) -> Tensor:
+        return _Products.apply(x, self.weight, self.bias, self)
+
+
+class _Products(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, x: Tensor, filters: Tensor, bias: Tensor) -> Tensor:
-        context.save_for_backward(x, filters)
-        context.offsets = offsets = (0, 1) if len(filters) == 2 else (-1, 0, 1)
-        return _products(_strips(x, offsets), filters, offsets, bias)
+    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: Convolution) -> Tensor:
+        context.save_for_backward(x)
+        context.layer = layer
+        return _products(_strips(x, layer.offsets), layer.filters, layer.offsets, bias)
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         """The inputs' gradient is the same convolution, with the filter mirrored and transposed."""
-        x, filters = context.saved_tensors
-        offsets = [-offset for offset in context.offsets]
-        strips = _strips(gradient, offsets)
-        overlaps = [_overlap(offset, len(x)) for offset in offsets]
-        rows = torch.stack([_matrix(x[own]).T @ _matrix(strips[shifted]) for own, shifted in overlaps])
-        of_filters = rows.unflatten(2, (len(filters), -1)).transpose(1, 2)
-        return _products(strips, filters.mT, offsets), of_filters, gradient.sum((0, 1, 2))
+        (x,), layer = context.saved_tensors, context.layer
+        offsets = [-offset for offset in layer.offsets]
+        strips, of_weight = _strips(gradient, offsets), torch.empty_like(layer.weight)
+        for offset, row in zip(offsets, of_weight.flatten(2)):
+            own, shifted = _overlap(offset, len(x))
+            torch.mm(_matrix(x[own]).T, _matrix(strips[shifted]), out=row)
+        return _products(strips, layer.transposed, offsets), of_weight, gradient.sum((0, 1, 2)), None
 
 
 def _strips(x: Tensor, offsets: Sequence[int]) -> Tensor:
     """For each pixel, the channels of the pixels that lie at these offsets in its row, with zeros beyond the edge."""
     height, width, batch, channels = x.shape
     strips = x.new_empty(height, width, batch, len(offsets), channels)
-    strips[:, :: max(1, width - 1)] = 0
-    for column, offset in enumerate(offsets):
+    for offset, column in zip(offsets, strips.unbind(3)):
         own, shifted = _overlap(offset, width)
-        strips[:, own, :, column] = x[:, shifted]
+        column[:, own] = x[:, shifted]
+        if offset:
+            column[:, 0 if offset < 0 else -1] = 0
     return strips.flatten(3)
 
 
 def _products(strips: Tensor, filters: Tensor, offsets: Sequence[int], bias: Tensor | None = None) -> Tensor:
     """The sum, over the filter's rows, of that row times the strips that lie at its offset."""
-    rows = dict(zip(offsets, filters.flatten(1, 2)))
+    rows = dict(zip(offsets, filters))
     y = linear(strips, rows.pop(0).T, bias)
     for offset, row in rows.items():
         own, shifted = _overlap(offset, len(y))

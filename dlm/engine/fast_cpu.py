@@ -78,23 +78,18 @@ class ByMatrixProducts(ByConvolutions):
         """The 3×3 patch around each pixel, and a 1 for the bias, so that the first layer is a single product."""
         padded = pad(images.to(torch.get_autocast_dtype("cpu")), (1, 1, 1, 1)).permute(1, 2, 3, 0).contiguous()
         patches = padded.unfold(1, 3, 1).unfold(2, 3, 1).permute(4, 5, 0, 1, 2, 3).flatten(0, 2)
-        patches = torch.cat([patches, torch.ones_like(patches[:1])])
-        return patches.flatten(1).T.contiguous().view(*patches.shape[1:], -1)  # a matrix is the fastest to transpose
+        return torch.cat([patches, torch.ones_like(patches[:1])])
 
     def features(self, layers: list[Any]) -> list[Tensor]:
-        dtype = self.pieces[0].dtype
-        first, second, *others = [
-            (layer.weight.to(dtype).permute(2, 3, 1, 0).contiguous(), layer.bias.to(dtype))
-            for layer in layers
-            if hasattr(layer, "weight")
-        ]
-        with_bias = torch.cat([first[0].flatten(0, 2), first[1][None]])
+        dtype, first = self.pieces[0].dtype, layers[0]
+        with_bias = torch.cat([first.weight.permute(2, 3, 1, 0).flatten(0, 2), first.bias[None]]).to(dtype)
+        second, *others = [Convolution(layers[at].weight.to(dtype), layers[at].bias.to(dtype)) for at in (3, 7, 10, 13)]
         found = []
         for patches in self.pieces:
-            x = SiluThenPool.apply(patches @ with_bias)
-            x = SiluThenPool.apply(Convolution.apply(x, *second))
-            for filters, bias in others:
-                x = silu(Convolution.apply(x, filters, bias))
+            x = SiluThenPool.apply((patches.flatten(1).T @ with_bias).unflatten(0, patches.shape[1:]))
+            x = SiluThenPool.apply(second(x))
+            for convolution in others:
+                x = silu(convolution(x))
             height, width, batch, _ = x.shape
             found.append(x.view(height * width, -1).T.contiguous().view(batch, -1))
         return found
