@@ -20,8 +20,8 @@ from dlm.evaluation import Results, choose, nll
 from dlm.likelihoods import Likelihood
 from dlm.posterior import MeanField, Names
 
-START = 0.05  # each deviation, relative to its tensor's root mean square
-RATE = 0.15  # Adam's first, for the logs of the deviations and of the temperature. It falls in a straight line to 0.
+START = 0.05  # each standard deviation, relative to its tensor's root mean square
+RATE = 0.15  # Adam's first learning rate, for the logs of the σ and of the temperature. It falls linearly to 0.
 
 
 def calibrate(
@@ -37,21 +37,22 @@ def calibrate(
     seed: int = 0,
     progress: bool | None = None,
 ) -> MeanField:
-    """A posterior whose means are the trained ``module``'s weights, with a spread that suits held-out ``data``.
+    """A posterior whose means are the trained ``module``'s weights, with variances that suit held-out ``data``.
 
-    It fits one deviation for each tensor and one temperature. If that scores no better on ``data`` than a temperature
-    alone, the deviations end at 0. To load it once saved, wrap the module with ``MeanField.from_pretrained``.
+    It fits one standard deviation for each tensor, and one temperature. If that scores no better on ``data`` than a
+    temperature alone, the standard deviations end at 0. To load a saved result, wrap the module with
+    ``MeanField.from_pretrained``.
 
     Args:
         module: It is copied, and runs as in ``eval()`` mode.
         data: As for ``fit``. The module must not have been trained on it.
         likelihood: One of dlm's own. By default ``"categorical"`` for integer targets, and else ``"gaussian"``.
-        bayesian: The layers or weights that get a spread, as for ``MeanField``. By default all trainable ones.
-        objective: As for ``fit``. The elbo loss would only shrink the deviations.
+        bayesian: The layers or weights that get a variance, as for ``MeanField``. By default all trainable ones.
+        objective: As for ``fit``. The elbo loss would only shrink the standard deviations.
         steps: Of Adam, on one batch each.
-        samples: The draws of the weights in each step.
+        samples: The weight samples in each step.
         batch_size: By default 128. A DataLoader keeps its own.
-        seed: Sets the batches and the draws.
+        seed: Sets the batches and the samples.
         progress: Show a progress bar. By default, only on a terminal.
     """
     if steps < 0:
@@ -68,7 +69,7 @@ def calibrate(
     if not len(q.mu):
         return q
 
-    # With σ at each tensor's root mean square, the relative deviations scale the noise.
+    # With σ at each tensor's root mean square, the relative standard deviations scale the noise.
     tensors = q.mu.detach().split(q._layout.sizes)
     sizes = torch.tensor(q._layout.sizes, device=q.mu.device)
     unit = torch.stack([tensor.square().mean().sqrt() for tensor in tensors]).repeat_interleave(sizes)

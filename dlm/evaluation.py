@@ -32,7 +32,7 @@ def evaluate(
     seed: int = 0,
     level: float = LEVEL,
 ) -> dict[str, float]:
-    """Score ``q`` on ``data``, averaging probabilities over draws that are made anew for each batch.
+    """Score ``q`` on ``data``, averaging probabilities over samples that are made anew for each batch.
 
     Returns ``nll``, eq. (2). The categorical likelihood adds ``accuracy``, ``brier`` and
     ``calibration_error`` (15 equal bins of confidence), and all four are means over the labels, be they of examples,
@@ -105,7 +105,7 @@ def log_likelihoods(results: Results, likelihood: Likelihood) -> Tensor:
 
 
 def nll(results: Results, likelihood: Likelihood) -> float:
-    """Eq. (2): the loss of the draws' averaged probabilities."""
+    """Eq. (2): the loss of the samples' averaged probabilities."""
     return objectives.dlm_loss(log_likelihoods(results, likelihood)).item()
 
 

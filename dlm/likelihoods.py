@@ -53,12 +53,12 @@ def bernoulli(logits: Any, y: Tensor, *, temperature: Temperature = None) -> Ten
 def gaussian(
     outputs: Any, y: Tensor, *, noise: Noise = None, axis: int | None = None, temperature: Temperature = None
 ) -> Tensor:
-    """Regression. With one output for each target, that is the mean, and ``noise`` is the deviation.
+    """Regression. With one output for each target, that is the mean, and ``noise`` is the standard deviation.
 
-    ``noise`` is one number, by default 1, or one for each target. The module may instead predict the deviations. It
-    returns ``(mean, log_std)``, or one tensor in which an axis holds the means and then the log deviations. ``axis``
-    names that axis, or the one along which a shorter ``log_std`` lies, where the shapes leave it open.
-    ``temperature`` multiplies the deviations.
+    ``noise`` is one number, by default 1, or one for each target. The module may instead predict the standard
+    deviations. It then returns ``(mean, log_std)``, or one tensor in which an axis holds the means and then the logs.
+    ``axis`` names that axis, or the one along which a shorter ``log_std`` lies, where the shapes leave it open.
+    ``temperature`` multiplies the standard deviations.
     """
     mean, log_std = mean_and_log_std(outputs, y, noise=noise, axis=axis, temperature=temperature)
     y = y.reshape(len(y), -1)
@@ -117,7 +117,7 @@ def mean_and_log_std(
     if log_std is None:
         log_std = _log_noise(1.0 if noise is None else noise, mean)
     elif noise is not None:
-        raise ValueError("the module predicts its own deviation, so noise= cannot apply: leave it out")
+        raise ValueError("the module predicts its own standard deviation, so noise= cannot apply: leave it out")
     log_std = log_std.reshape(mean.shape)
     return mean, log_std if temperature is None else log_std + torch.as_tensor(temperature).log()
 

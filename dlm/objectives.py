@@ -72,5 +72,5 @@ def inputs_named(loss: Callable[..., Tensor]) -> list[str]:
 
 
 def is_mean_over_draws(loss: Callable[..., Tensor]) -> bool:
-    """Only the elbo loss is. The others weigh each draw by how the rest predict."""
+    """Only the elbo loss is. The others weigh each sample by how the rest predict."""
     return getattr(loss, "func", loss) is elbo_loss and not getattr(loss, "keywords", {}).get("smooth_after")

@@ -110,15 +110,15 @@ class MeanField(nn.Module):
         return self.sigma.square()
 
     def forward(self, *inputs: Any, samples: int = 10, generator: torch.Generator | None = None, **options: Any) -> Any:
-        """The module's outputs under ``samples`` draws of the weights, shaped (samples, batch, ...).
+        """The module's outputs under ``samples`` weight samples, shaped (samples, batch, ...).
 
-        Each draw serves the whole batch. Sampling goes on in ``eval()`` mode. Tuples, dicts and
+        Each sample serves the whole batch. Sampling goes on in ``eval()`` mode. Tuples, dicts and
         dataclasses keep their type, and each tensor in them gains the first axis.
         """
         return self.outputs(self.noise(samples, generator), *inputs, **options)
 
     def noise(self, samples: int, generator: torch.Generator | None = None) -> Tensor:
-        """Standard normal noise for ``samples`` draws, shaped (samples, weights)."""
+        """Standard normal noise for ``samples`` samples, shaped (samples, weights)."""
         if samples < 1:
             raise ValueError(f"samples must be at least 1, not {samples}")
         mu = self.mu

@@ -18,7 +18,7 @@ from dlm.evaluation import LEVEL, check_level, likelihood_for, mixture_cdf, mode
 from dlm.likelihoods import Likelihood
 from dlm.posterior import MeanField
 
-NOISE_AT_ONCE = 2**24  # numbers: a large network's draws are made a few at a time
+NOISE_AT_ONCE = 2**24  # numbers: a large network's samples are made a few at a time
 BISECTIONS = 40
 
 
@@ -27,21 +27,21 @@ class ClassPrediction:
     """What ``predict`` returns for classes. Entropies are in nats, and are summed over an example's labels."""
 
     probabilities: Tensor
-    """(examples, ..., classes), the mean over the draws. For Bernoulli, each label's probability of being 1."""
+    """(examples, ..., classes), the mean over the samples. For Bernoulli, each label's probability of being 1."""
     epistemic: Tensor
-    """(examples,), how far the draws disagree. With ``aleatoric`` it adds up to the entropy of ``probabilities``."""
+    """(examples,), how far the samples disagree. With ``aleatoric`` it adds up to the entropy of ``probabilities``."""
     aleatoric: Tensor
-    """(examples,), the mean entropy of one draw's prediction."""
+    """(examples,), the mean entropy of one sample's prediction."""
 
 
 @dataclass(frozen=True)
 class RegressionPrediction:
-    """What ``predict`` returns for regression: an equal mixture of one Gaussian for each draw."""
+    """What ``predict`` returns for regression: an equal mixture of one Gaussian for each sample."""
 
     means: Tensor
-    """Each draw's means, shaped (samples, examples), or (samples, examples, targets) for several targets."""
+    """Each sample's means, shaped (samples, examples), or (samples, examples, targets) for several targets."""
     stds: Tensor
-    """Each draw's deviations, shaped likewise."""
+    """Each sample's standard deviations, shaped likewise."""
 
     @property
     def mean(self) -> Tensor:
@@ -50,12 +50,12 @@ class RegressionPrediction:
 
     @property
     def std(self) -> Tensor:
-        """The predictive deviation, from both kinds of uncertainty."""
+        """The predictive standard deviation, from both kinds of uncertainty."""
         return (self.means.var(0, correction=0) + self.stds.square().mean(0)).sqrt()
 
     @property
     def epistemic(self) -> Tensor:
-        """(examples,), the variance of the draws' means, summed over the targets."""
+        """(examples,), the variance of the samples' means, summed over the targets."""
         return _sum_per_example(self.means.var(0, correction=0))
 
     @property
@@ -69,7 +69,7 @@ class RegressionPrediction:
         return self._quantile((1 - level) / 2), self._quantile((1 + level) / 2)
 
     def _quantile(self, probability: float) -> Tensor:
-        """By bisection, between the lowest and the highest of the draws' own quantiles."""
+        """By bisection, between the lowest and the highest of the samples' own quantiles."""
         means, stds = self.means.double(), self.stds.double()
         low, high = torch.aminmax(means + stds * ndtri(means.new_tensor(probability)), dim=0)
         for _ in range(BISECTIONS):
@@ -88,17 +88,17 @@ def predict(
     likelihood: str | Likelihood | None = None,
     seed: int = 0,
 ) -> Any:
-    """Predict for each example of ``x``, in order. The same draws serve them all, and the results are on the CPU.
+    """Predict for each example of ``x``, in order. The same samples serve them all, and the results are on the CPU.
 
     Args:
         q: The posterior.
         x: A tensor, an array or a DataFrame, a tuple of several inputs, or a dict of them. Or a Dataset or
             DataLoader, whose targets, if it has any, are left out. A loader neither shuffles nor drops rows here.
-        samples: The draws of the weights.
+        samples: The weight samples.
         batch_size: The examples in each call of the module, by default 128. A DataLoader keeps its own.
         likelihood: By default the one that ``q`` was fitted with. If no ``fit`` has seen the targets, an even
             number of Gaussian outputs with no ``noise`` is read as means followed by log deviations.
-        seed: Sets the draws.
+        seed: Sets the samples.
 
     Returns:
         A ``RegressionPrediction`` for the Gaussian likelihood, and otherwise a ``ClassPrediction``.
@@ -106,7 +106,7 @@ def predict(
     function = likelihood_for(q, likelihood)
     family = likelihoods.family(function)
     if family not in likelihoods.BY_NAME.values():
-        raise ValueError("predict knows only dlm's own likelihoods: name one, or average over the draws of q(x)")
+        raise ValueError("predict knows only dlm's own likelihoods: name one, or average over the samples of q(x)")
     if samples < 1:
         raise ValueError(f"samples must be at least 1, not {samples}")
     q._wrapped.check_statistics()

@@ -28,7 +28,7 @@ STATISTICS_DRAWS = 24  # at least so many are behind BatchNorm's statistics
 
 @dataclass(frozen=True)
 class Step:
-    """One batch's gradient: sample the weights, evaluate the examples under each draw, and reduce to one number."""
+    """One batch's gradient: sample the weights, evaluate the examples under each sample, and reduce to one number."""
 
     q: MeanField
     recipe: Recipe
@@ -120,7 +120,7 @@ def fit(
             that is done to a factor for ``lr``. These change the rate between epochs. ``"anneal"`` changes it at
             every step: it rises over 40 steps, and then falls linearly to 0.
         batch_size: By default 128. A DataLoader keeps its own.
-        samples: M, the draws of the weights in each step.
+        samples: M, the weight samples in each step.
         regularizer: ``"kl"``, ``"mean"``, ``"mv"``, ``"eb"``, or a function of μ and σ².
         prior_variance: Of each weight, for ``"kl"``. By default the paper's 0.05.
         examples: The N of the objective. By default the number of examples in one pass over ``data``.
@@ -221,7 +221,7 @@ def train(
 
 
 def gather_statistics(q: MeanField, batches: Batches, seed: int = 0) -> None:
-    """Give trainable BatchNorm the statistics of ``batches``, averaged over a new draw of the weights for each."""
+    """Give trainable BatchNorm the statistics of ``batches``, averaged over a new weight sample for each."""
     if q.batch_statistics or not q._wrapped.norms.layers:
         return
     device, draws = q.mu.device, 0

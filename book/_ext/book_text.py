@@ -30,8 +30,11 @@ MENTION = re.compile("|".join(f"(?P<{kind}>{pattern})" for kind, pattern in MENT
 ITEMS = {"claim": re.compile(r"Q?\d+"), "figure": re.compile(book_anchors.FIGURE), "equation": re.compile(EQUATION)}
 
 
-def mentions(text: str) -> Iterator[tuple[int, int, list[str]]]:
-    """Where each mention starts and ends, and the anchors that would do for it, best first."""
+def mentions(text: str, scale: str = "") -> Iterator[tuple[int, int, list[str]]]:
+    """Where each mention starts and ends, and the anchors that would do for it, best first.
+
+    A claim has a card for each scale, so the ``scale`` that the paragraph speaks of comes first.
+    """
     for mention in MENTION.finditer(text):
         kind = str(mention.lastgroup)
         for count, item in enumerate(ITEMS[kind].finditer(text, *mention.span())):
@@ -39,6 +42,7 @@ def mentions(text: str) -> Iterator[tuple[int, int, list[str]]]:
                 anchors = [f"claim-{item[0].lower()}", f"claim-{item[0].lower()}-cifar100"]
                 if re.match(r"\son\sCIFAR-100", text[mention.end() :]):
                     anchors = anchors[1:]
+                anchors = [f"{anchors[0]}-{scale}", *anchors] if scale else anchors
             elif kind == "equation":
                 anchors = [f"eq-{item[0].strip('()')}"]
             elif item["panels"]:
@@ -49,9 +53,9 @@ def mentions(text: str) -> Iterator[tuple[int, int, list[str]]]:
             yield item.start() if count else mention.start(), item.end(), anchors
 
 
-def with_links(app: Sphinx, here: str, text: str) -> Iterator[nodes.Node]:
+def with_links(app: Sphinx, here: str, text: str, scale: str) -> Iterator[nodes.Node]:
     done = 0
-    for start, end, anchors in mentions(text):
+    for start, end, anchors in mentions(text, scale):
         if place := book_anchors.find(app.env, here, anchors):
             yield from with_whole_numbers(text[done:start])
             link = make_refnode(app.builder, here, *place, nodes.Text(text[start:end]))
@@ -67,20 +71,23 @@ def with_whole_numbers(text: str) -> Iterator[nodes.Node]:
         yield nodes.inline(text=piece, classes=["whole"]) if count % 2 else nodes.Text(piece)
 
 
-def rewrite(app: Sphinx, element: nodes.Element, here: str) -> None:
+def rewrite(app: Sphinx, element: nodes.Element, here: str, scale: str = "") -> None:
     if isinstance(element, AS_WRITTEN) or element.get("names_itself"):
         return
+    if isinstance(element, nodes.paragraph):
+        named = set(re.findall(r"\b(small|matched|paper)[ -]scale\b", element.astext()))
+        scale = named.pop() if len(named) == 1 else ""
     children: list[nodes.Node] = []
     in_link = False  # between a link's tags, where it is written in HTML
     for is_text, group in groupby(element.children, lambda child: isinstance(child, nodes.Text)):
         if is_text and not in_link:
-            children += with_links(app, here, "".join(group))  # a line break of the source splits a text
+            children += with_links(app, here, "".join(group), scale)  # a line break of the source splits a text
             continue
         for child in group:
             if isinstance(child, nodes.raw) and re.match(r"</?a\b", child.astext()):
                 in_link = child.astext() != "</a>"
             elif not in_link:
-                rewrite(app, child, here)
+                rewrite(app, child, here, scale)
             children.append(child)
     element[:] = children
 

@@ -1,8 +1,8 @@
-"""BatchNorm's statistics on the training data, for any draw of the weights.
+"""BatchNorm's statistics on the training data, for any weight sample.
 
-A draw shifts each channel's mean, and in training the batch's statistics hide that shift. One mean for all draws would
-let it through. So the mean follows the last linear layer or convolution before the norm, its "feeder". The feeder's
-output at its mean input is known for every draw, and a regression gives the norm's mean from it.
+A weight sample shifts each channel's mean, and in training the batch's statistics hide that shift. One mean for all
+samples would let it through. So the mean follows the last linear layer or convolution before the norm, its "feeder".
+The feeder's output at its mean input is known for every sample, and a regression gives the norm's mean from it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -28,7 +28,7 @@ class Norms:
 
     @contextmanager
     def gathering(self, statistics: dict[str, Tensor]) -> Iterator[None]:
-        """Add to ``statistics`` what the norms see in the calls, each of which has a batch and a draw of its own."""
+        """Add to ``statistics`` what the norms see in the calls, each of which has a batch and a sample of its own."""
         calls: dict[nn.Module, list[dict[str, Tensor]]] = {}
         last: dict[str, Tensor] = {}
 
@@ -54,7 +54,7 @@ class Norms:
             statistics |= {f"{self.prefixes[layer]}running_{name}": value for name, value in _summary(rows).items()}
 
     def buffers(self, statistics: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """The means and variances under one draw's ``weights``, for the norms that are not training."""
+        """The means and variances under one sample's ``weights``, for the norms that are not training."""
         found: dict[str, Tensor] = {}
         for layer in self.layers:
             own = f"{self.prefixes[layer]}running_"

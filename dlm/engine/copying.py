@@ -38,7 +38,7 @@ def _copy(module: nn.Module, shared: dict[int, Tensor]) -> nn.Module:
 
 
 def _without_data_parallel(module: nn.Module) -> nn.Module:
-    """The posterior lives on one device, and DataParallel's replicas would not see its draws."""
+    """The posterior lives on one device, and DataParallel's replicas would not see its samples."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _without_data_parallel(module.module)
     for name, child in list(module.named_children()):
@@ -48,7 +48,7 @@ def _without_data_parallel(module: nn.Module) -> nn.Module:
 
 
 def _refuse_references(copy: nn.Module, module: nn.Module) -> None:
-    """Functions are not copied, so one that names a layer would go on using the original, and not the draws."""
+    """Functions are not copied, so one that names a layer would go on using the original, and not the samples."""
     originals = {id(part) for part in (*module.modules(), *module.parameters())}
     waiting: list[tuple[Any, str]] = [(copy, "")]
     seen = {}

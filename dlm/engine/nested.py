@@ -47,5 +47,5 @@ def length(value: Any) -> int:
 
 
 def stack(results: list[Any]) -> Any:
-    """The draws' outputs as one, whose tensors have a new first axis."""
+    """The samples' outputs as one, whose tensors have a new first axis."""
     return apply(lambda *tensors: torch.stack(tensors), *results)

@@ -18,7 +18,7 @@ PRECISIONS = ("float32", "bfloat16")
 def outputs(
     q: MeanField, noise: Tensor, inputs: Sequence[Any], precision: str, call: Callable[..., Any] | None = None
 ) -> Any:
-    """``q.outputs``, or ``call`` in its place. Only the network runs in 16 bits: the draws and the loss never do."""
+    """``q.outputs``, or ``call`` in its place. Only the network runs in 16 bits: the samples and the loss never do."""
     if q.input_type in HALF:
         inputs = nested.apply(lambda x: x.to(q.input_type) if x.is_floating_point() else x, inputs)
     options: Mapping[str, Any] = {}

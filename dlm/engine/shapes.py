@@ -1,6 +1,6 @@
 """Reading a module's outputs by their shapes, never by their sizes. What could be read in two ways is refused.
 
-Every tensor of outputs starts with the axis of the draws. An ``axis`` counts as the module does, with the batch as 0.
+Every tensor of outputs starts with the axis of the samples. An ``axis`` counts as the module does, with the batch as 0.
 """
 
 from collections.abc import Mapping, Sequence

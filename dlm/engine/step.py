@@ -72,7 +72,7 @@ class Eager:
         return is_images and x.numel() >= max(len(self.q.mu), LARGE_BATCH) and not is_alexnet(self.q.module)
 
     def _draw_by_draw(self, noise: Tensor, batch: Batch) -> Tensor:
-        """The same gradient, with each draw's activations freed before the next draw makes its own."""
+        """The same gradient, with each sample's activations freed before the next sample makes its own."""
         rows = []
         for draw in noise.split(1):
             log_lik, _ = self.step.evaluate(draw, batch)
@@ -85,7 +85,7 @@ class Eager:
 
 
 class Compiled(Eager):
-    """Compiles the network for one draw, with CUDA graphs on a GPU, and calls that for each draw.
+    """Compiles the network for one sample, with CUDA graphs on a GPU, and calls that for each sample.
 
     So the time to compile does not grow with M. The first batch runs eagerly, which lets the posterior
     examine its module. So does any batch of another shape, such as an epoch's last, which would compile again.

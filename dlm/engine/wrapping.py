@@ -100,7 +100,7 @@ class Wrapped:
             layer.training = self.training or self.batch_statistics
 
     def note_types(self) -> None:
-        """The draws of 16-bit weights are rounded to their type for each call."""
+        """The samples of 16-bit weights are rounded to their type for each call."""
         weights = self.module.named_parameters(remove_duplicate=False)
         self.half_types = {name: weight.dtype for name, weight in weights if weight.dtype in HALF}
         self.input_type = next(weight.dtype for weight in self.module.parameters() if weight.is_floating_point())
@@ -119,7 +119,7 @@ class Wrapped:
             weights = {name: weight.to(self.half_types.get(name, weight.dtype)) for name, weight in weights.items()}
         state = self._buffers(weights) | weights
         if self.checkpoints and torch.is_grad_enabled():
-            # The backward pass will call the module again, so this draw needs a module that keeps its weights.
+            # The backward pass will call the module again, so this sample needs a module that keeps its weights.
             module = copying.holding(self.module, state)
             results, state = module(*inputs, **options), dict(module.named_buffers())
         else:

@@ -61,7 +61,7 @@ def _along(prepared: PreparedRun, start: MeanField, end: MeanField, tenths: rang
 
 
 def samples(prepared: PreparedRun, q: MeanField) -> Values:
-    """Test NLL against the number of draws: the mean over disjoint groups of 100 draws."""
+    """Test NLL against the number of samples: the mean over disjoint groups of 100 samples."""
     return {"samples": list(TEST_SIZES), "test_nll": _nll_by_draws(prepared, q, prepared.test)}
 
 
@@ -80,7 +80,7 @@ def official(prepared: PreparedRun, q: MeanField) -> Values:
 
 
 def pooled(prepared: PreparedRun, *posteriors: MeanField) -> Values:
-    """The scores of the runs' averaged probabilities, by the number of draws, and after a temperature."""
+    """The scores of the runs' averaged probabilities, by the number of samples, and after a temperature."""
     _needs_classes(prepared, "pooling with a temperature")
     return pooling.scores(prepared, posteriors)
 
@@ -115,7 +115,7 @@ def gap(prepared: PreparedRun, first: MeanField, second: MeanField) -> Values:
 
 
 def calibrated(prepared: PreparedRun, q: MeanField) -> Values:
-    """A plain network's NLL as it is, with a temperature, and with a spread fitted by each loss on the same rows."""
+    """A deterministic network's NLL as it is, with a temperature, and with variances fitted by each loss."""
     _needs_classes(prepared, "calibration")
     choice, report, spare = _choice_and_report(prepared)
     network = deepcopy(q.module)
@@ -178,7 +178,7 @@ def swap(prepared: PreparedRun, *pair: MeanField) -> Values:
 def gradients(prepared: PreparedRun, q: MeanField) -> Values:
     """Both losses' gradients at one posterior, over the same fresh batches and noise.
 
-    The signal-to-noise ratio is ‖E g‖ / √(E‖g − E g‖²), with ‖E g‖² corrected for the finite draws.
+    The signal-to-noise ratio is ‖E g‖ / √(E‖g − E g‖²), with ‖E g‖² corrected for the finite samples.
     """
     generator = stream(prepared.run.seed, "gradients", 0, prepared.device)
     batches = (batch for _ in range(GRADIENT_DRAWS) for batch in prepared.train.draw(generator, q.mu))

@@ -1,4 +1,4 @@
-"""One run or several as one predictor: its scores by the number of draws, before and after a temperature."""
+"""One run or several as one predictor: its scores by the number of samples, before and after a temperature."""
 
 from collections.abc import Sequence
 from statistics import fmean
@@ -16,14 +16,14 @@ from dlm.posterior import MeanField
 
 
 def scores(prepared: PreparedRun, posteriors: Sequence[MeanField]) -> dict[str, Any]:
-    """A row for each number of ``samples``, to which every run adds equally many draws.
+    """A row for each number of ``samples``, to which every run adds equally many samples.
 
-    A row is the mean over disjoint groups of 100 draws in all. A plain network has one draw.
+    A row is the mean over disjoint groups of 100 samples in all. A deterministic network has one sample.
     """
     each = TEST_SIZES[-1] // len(posteriors) if len(posteriors[0].mu) else 1
 
     def log_probabilities(batches: Any) -> Tensor:
-        """(runs, draws, examples, classes). The first run has the noise of its other measurements."""
+        """(runs, samples, examples, classes). The first run has the noise of its other measurements."""
         purposes = ["test", *(f"test {place}" for place in range(1, len(posteriors)))]
         passes = (prepared.outputs(q, batches, each, name, prepared.run.end) for q, name in zip(posteriors, purposes))
         return torch.stack([torch.cat([logits.log_softmax(-1).cpu() for logits, _ in one], 1) for one in passes])

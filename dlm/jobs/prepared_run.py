@@ -120,7 +120,7 @@ class PreparedRun:
         return q
 
     def outputs(self, q: MeanField, batches: Batches, samples: int, purpose: str, epoch: int) -> list[Any]:
-        draws = samples if len(q.mu) else 1  # a plain network has nothing to draw
+        draws = samples if len(q.mu) else 1  # a deterministic network has nothing to draw
         return evaluation.frozen_pass(q, batches, draws, self.run.seed, purpose, epoch, self.precision)
 
     def score(self, results: list[Any]) -> dict[str, float]:
@@ -153,5 +153,5 @@ class PreparedRun:
 
 
 def means(q: MeanField) -> Tensor:
-    """A posterior's means, or a plain network's weights."""
+    """A posterior's means, or a deterministic network's weights."""
     return q.mu if len(q.mu) or q.plain is None else q.plain

@@ -123,7 +123,7 @@ def read(path: Path) -> Record:
         if (version := entries["format"]) <= FORMAT:
             return _parse(entries, path.stem.lstrip("0123456789-"))  # a set-aside file has a time before its key
     except OSError as error:
-        raise InputError(f"{path} cannot be read ({error.strerror}): mend that, or move it away") from None
+        raise InputError(f"{path} cannot be read ({error.strerror}): fix that, or move it away") from None
     except (ValueError, LookupError, TypeError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise InputError(f"{path} is damaged ({cause}): restore it, or delete it to run it again") from None

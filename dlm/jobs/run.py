@@ -134,10 +134,10 @@ class Run:
         of_a_posterior = self.objective, self.regularizer, self.samples, self.bound, self.bayesian
         if self.plain and of_a_posterior != (Run.objective, Run.regularizer, Run.samples, Run.bound, Run.bayesian):
             raise InputError(
-                "a plain network has no posterior: leave out objective, regularizer, samples, bound and bayesian"
+                "a deterministic network takes no objective, regularizer, samples, bound or bayesian: leave them out"
             )
         if self.parent and self.parent.plain != self.plain:
-            raise InputError("a plain network and a posterior cannot continue each other")
+            raise InputError("a deterministic network and a posterior cannot continue each other")
         if self.parent and self.parent.bayesian != self.bayesian:
             raise InputError("a continuation needs the same Bayesian layers as its parent")
         if self.steps and (self.epochs or not self.train_size):
@@ -162,7 +162,7 @@ class Run:
 
     @property
     def start_deviation(self) -> float:
-        """The deviation of the starting means."""
+        """The standard deviation of the starting means."""
         return self.start_std or self.settings.start_std(self.network)
 
     @property

@@ -21,7 +21,7 @@ class Scale:
     continuation: int  # epochs
     evaluate_every: int
     bounds: tuple[int, ...]  # b_m of Appendix C.3
-    # CPU time for one image and one draw, relative to small AlexNet, from the benchmark
+    # CPU time for one image and one sample, relative to small AlexNet, from the benchmark
     work: dict[str, float]
     stl10_factor: int = 1  # STL-10 has half the small scale's images, so it gets twice the epochs there
     alexnet_start_std: float = START_STD
@@ -97,7 +97,7 @@ SCALES = {
 }
 
 TEST_SAMPLES = 10
-TEST_SIZES = (1, 2, 5, 10, 20, 50, 100)  # the numbers of test draws that measurements compare
+TEST_SIZES = (1, 2, 5, 10, 20, 50, 100)  # the numbers of test samples that measurements compare
 TRAIN_SAMPLES = 5  # in the frozen pass over the training set, whatever M a run trains with
 ETA = 0.1
 SMOOTHING = 0.001

@@ -38,7 +38,7 @@ def gap(results: Results, elbo: Variant = ELBO, dlm: Variant = DLM) -> pd.Series
 
 
 def loss_with(results: Results, variant: Variant, draws: int | None) -> pd.Series:
-    """The test loss at the final weights with this many test draws, or with None, the run's own over five epochs."""
+    """The test loss at the final weights with this many test samples, or with None, the run's own over five epochs."""
     if not draws:
         return results.late(variant, "test_nll")
     return results.value(variants.by_test_draws(variant), "test_nll", samples=draws)
@@ -49,12 +49,12 @@ def gap_with(results: Results, draws: int, elbo: Variant = ELBO, dlm: Variant = 
 
 
 def disagreement(results: Results, variant: Variant) -> pd.Series:
-    """The elbo loss minus the dlm loss. It is 0 only if all draws predict alike."""
+    """The elbo loss minus the dlm loss. It is 0 only if all samples predict alike."""
     return results.late(variant, "elbo_loss") - results.late(variant, "dlm_loss")
 
 
 def disagreement_ratio(results: Results) -> pd.Series:
-    """How many times as much DLM's draws disagree as ELBO's."""
+    """How many times as much DLM's samples disagree as ELBO's."""
     return disagreement(results, DLM) / disagreement(results, ELBO)
 
 
@@ -98,7 +98,7 @@ def chosen_loss(results: Results, candidates: Sequence[Variant], draws: int | No
     """The test loss of the chosen candidate, as ``loss_with`` takes it.
 
     Where half the test set had to serve for validation, only the loss on the other half is fair, and that
-    is measured with the usual number of draws alone.
+    is measured with the usual number of samples alone.
     """
     losses = {}
     for seed, best in chosen(results, candidates).items():

@@ -96,7 +96,7 @@ def rho_path(start: Variant, end: Variant) -> Measured:
 
 
 def by_test_draws(variant: Variant) -> Measured:
-    """``test_nll`` by ``samples``, the number of draws: 1, 2, 5, 10, 20, 50 and 100."""
+    """``test_nll`` by ``samples``, the number of samples: 1, 2, 5, 10, 20, 50 and 100."""
     return Measured(f"{variant}: test loss by draws", "samples", (variant,))
 
 
@@ -111,7 +111,7 @@ def scores(variant: Variant) -> Measured:
 
 
 def pool(variant: Variant) -> Measured:
-    """The same for the averaged probabilities of five runs, from this seed up. ``samples`` counts all their draws."""
+    """The same for the averaged probabilities of five runs, from this seed up. ``samples`` counts all their samples."""
     return Measured(f"{variant}: pool of five", "pooled", (variant,), shifts=tuple(range(POOL)))
 
 
@@ -175,7 +175,7 @@ SCALED_VARIANCES = Measured(
     "variances scaled", "swap", PAIR, lambda values: _by_run_and(values, "variance_factor", "scaled_nll", "test_nll")
 )
 
-# A plain network's test loss with a temperature alone, and with a spread too: tempered_nll, dlm_nll and elbo_nll.
+# A deterministic network's test loss with a temperature (tempered_nll), and with variances too (dlm_nll, elbo_nll).
 CALIBRATED = Measured("a spread fitted on held-out rows", "calibrated", (PLAIN,))
 
 # The three paths of the paper's Figure 3, our control for its second, and the path of its Figure 4(b).

@@ -62,7 +62,9 @@ def what_holds(found: Judgement) -> str:
         return ""
     held = [part.label for part in found.parts if part.verdict is Verdict.SUPPORTED]
     count = f"{len(held)} of {len(found.parts)} parts"
-    return f"Holds in {count}: {prose.text('; '.join(held))}." if len(held) <= NAMED_PARTS else f"Holds in {count}."
+    return (
+        f"It holds in {count}: {prose.text('; '.join(held))}." if len(held) <= NAMED_PARTS else f"It holds in {count}."
+    )
 
 
 def marks(found: Iterable[Judgement]) -> list[str]:

@@ -1,6 +1,7 @@
 """A chapter's parameters turned into results, and the sections that all chapters share."""
 
 import math
+import os
 import shlex
 import sys
 from collections.abc import Iterable, Sequence
@@ -175,7 +176,7 @@ class Chapter(Page):
                 quantities.MEASURES[name]: prose.spread(results.late(variant, name)) for name in recorded
             }
         frame = pd.DataFrame.from_dict(rows, orient="index").rename(index=prose.text)
-        what = "Means over the last five epochs, ± the deviation over seeds"
+        what = "Means over the last five epochs, ± the standard deviation over seeds"
         if all(each == seeds[0] for each in seeds):
             return prose.table(frame, self.note(what, results, seeds[0] if seeds else None))
         caution = "The rows differ in their seeds, so compare them by the paired differences only."
@@ -232,12 +233,23 @@ class Chapter(Page):
             given["seeds"] = ",".join(map(str, self.seeds)) if len(self.seeds) > 1 else f"{self.seeds[0]},"
         options = " ".join(f"-p {name} {shlex.quote(value)}" for name, value in given.items())
         image_set = "stl10" if self.base.dataset == "svhn" else "svhn"
-        others = others or (f"-p dataset {image_set}", "-p dataset loans.csv -p target risk -p seeds 3")
-        return prose.page(
-            "After [installing](manual/running.md), the first command gives this page, and the rest change it. "
-            "Each writes a notebook to `runs/`, which [`dlm page`](manual/running.md) turns into a page like this.",
-            prose.code("\n".join(f"papermill book/{self.name}.ipynb {each}" for each in (options, *others)), "bash"),
+        commands = (
+            f"papermill {self._notebook} {each}" for each in (options, *(others or [f"-p dataset {image_set}"]))
         )
+        first, *changed = (prose.code(command, "bash") for command in commands)
+        return prose.page(
+            "After [installing the project](manual/running.md), this command gives the page that you are reading:",
+            first,
+            "To change the experiment, change the parameters. `dataset` may also be [your own data](manual/data.md).",
+            *changed,
+            "The output is a notebook in `runs/`. [`dlm page`](manual/running.md) turns it into a page like this one.",
+        )
+
+    @property
+    def _notebook(self) -> str:
+        """The file that is running, which may be a copy. Our papermill hook names it, and so does Jupyter."""
+        path = os.environ.get("DLM_NOTEBOOK") or os.environ.get("JPY_SESSION_NAME", "")
+        return shlex.quote(path) if path.endswith(".ipynb") else f"book/{self.name}.ipynb"
 
     def _parameters(self) -> dict[str, str]:
         given = {name: getattr(self.base, name) for name in ("dataset", "network", "scale", "target", "task", "epochs")}

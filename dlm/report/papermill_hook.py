@@ -1,8 +1,8 @@
 """Lets ``papermill book/obs2.ipynb -p dataset svhn`` work as typed, with no output named.
 
 papermill imports every module on its ``papermill.engine`` entry point before it reads its arguments.
-For a command that names one of our chapters, this one supplies the output, tells the kernel which
-terminal to draw progress on, shortens an input error to its line, and ends by naming the next step.
+For a command that names one of our chapters, this one supplies the output, tells the kernel which file it runs and
+which terminal to draw progress on, shortens an input error to its line, and ends by naming the next step.
 It touches no other call.
 """
 
@@ -76,6 +76,7 @@ def _install() -> None:
     if Path(command).stem != "papermill" or not paths or not is_chapter(paths[0]):
         return
     sys.excepthook = _one_line
+    os.environ["DLM_NOTEBOOK"] = paths[0]
     if os.name == "posix" and sys.stderr.isatty():
         os.environ["DLM_TERMINAL"] = os.ttyname(sys.stderr.fileno())
     if {"-h", "--help", "--help-notebook"} & set(sys.argv):

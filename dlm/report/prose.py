@@ -25,8 +25,9 @@ def code(source: str, language: str = "") -> str:
 
 
 def source(*definitions: Callable[..., Any]) -> Markdown:
-    """Functions and classes exactly as they stand in the package."""
-    shown = (textwrap.dedent(inspect.getsource(definition)) for definition in definitions)
+    """Functions and classes as they stand in the package, but without the docstrings that hold TeX."""
+    whole = (textwrap.dedent(inspect.getsource(definition)) for definition in definitions)
+    shown = (re.sub(r' *r""".*?"""\n', "", each, flags=re.DOTALL) for each in whole)
     return page(code("\n\n".join(shown).strip(), "python"))
 
 
@@ -57,7 +58,7 @@ def listing(items: Iterable[object]) -> str:
 
 
 def spread(by_seed: pd.Series, form: str = ".3f") -> str:
-    """The mean ± the deviation over seeds."""
+    """The mean ± the standard deviation over seeds."""
     values = by_seed.dropna()
     if values.empty:
         return "not run"
@@ -74,13 +75,13 @@ def compare(subject: str, reference: str, differences: pd.Series, unit: str = "n
     amount = f"{abs(found.mean):.3f} {unit}".strip()
     fact = f"{subject} is {amount} {'above' if found.mean > 0 else 'below'} {reference}"
     if len(found.seeds) < MIN_SEEDS:
-        return f"{fact} in {name_seeds(found.seeds)}; that is too few seeds to judge."
+        return f"{fact} in {name_seeds(found.seeds)}. With fewer than three seeds we give no verdict."
     basis = f"95% interval {found.low:+.3f} to {found.high:+.3f}, {name_seeds(found.seeds)}"
     if not found.holds_zero:
         return f"{fact} ({basis})."
     if unit == "nats" and found.low > -SLIGHT and found.high < SLIGHT:
         return f"{subject} ties with {reference} ({basis})."
-    return f"{fact} on average, but the seeds leave the sign open ({basis})."
+    return f"{fact} on average, but the difference is not significant ({basis})."
 
 
 def badge(verdict: str) -> str:

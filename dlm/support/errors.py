@@ -4,7 +4,7 @@ import sys
 
 
 class Problem(Exception):
-    """Something the user can mend. The message names the cause and the way out."""
+    """Something the user can fix. The message names the cause and what to do."""
 
     def _render_traceback_(self) -> list[str]:  # a notebook shows this in place of a traceback
         return [f"{type(self).__name__}: {self}"]

@@ -21,7 +21,7 @@ EPOCHS = {"small": 150, "smoke": 1}
 
 
 def log_likelihood(q: BatchedMLP, means: Tensor, y: Tensor) -> Tensor:
-    """Each pixel has a Gaussian of its own, with one learnt deviation."""
+    """Each pixel has a Gaussian of its own, with one learnt standard deviation."""
     log_std = deviation(q.get_parameter("raw_noise")).log().expand_as(means)
     return dlm.likelihoods.gaussian((means, log_std), y)
 

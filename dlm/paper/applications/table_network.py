@@ -16,7 +16,7 @@ TEST_DRAWS = 100
 
 
 def log_likelihood(q: BatchedMLP, outputs: Tensor, y: Tensor, kind: str) -> Tensor:
-    """``outputs`` is (draws, rows, 2). Only own noise reads the second output."""
+    """``outputs`` is (samples, rows, 2). Only own noise reads the second output."""
     mean = outputs[..., 0]
     if kind == CLASSES:
         return dlm.likelihoods.bernoulli(mean, y)

@@ -50,7 +50,7 @@ STUDIES = [
 
 
 def final(results: Results, variant: Variant, draws: int, measure: str = "test_nll") -> pd.Series:
-    """By seed, a score of the run's final weights with so many test draws."""
+    """By seed, a score of the run's final weights with so many test samples."""
     return results.value(v.scores(variant), measure, samples=draws)
 
 
@@ -82,7 +82,7 @@ CLAIMS = [
         [
             Positive(
                 "gain",
-                "with 10 draws, ELBO gains more by annealing than it led by before",
+                "with 10 samples, annealing gains the ELBO more than its earlier lead over DLM",
                 lambda results: final(results, ELBO, 10) - final(results, ANNEALED[0], 10) - final_gap(results, 10),
             )
         ],
@@ -91,11 +91,11 @@ CLAIMS = [
     Claim(
         "Q19",
         ANNEALING,
-        "A constant rate costs DLM more",
+        "A constant learning rate costs DLM more than the ELBO",
         [
             Positive(
                 "narrowing",
-                "with 100 draws, the gap is larger before annealing than after",
+                "with 100 samples, the gap is larger before annealing than after",
                 lambda results: final_gap(results, 100) - final_gap(results, 100, ANNEALED),
             )
         ],
@@ -104,11 +104,11 @@ CLAIMS = [
     Claim(
         "Q20",
         ANNEALING,
-        "Annealed, and with enough draws, DLM wins",
+        "Annealed, and with enough weight samples, DLM wins",
         [
             Positive(
                 "lead",
-                "with 100 draws, annealed DLM has the lower test loss",
+                "with 100 samples, annealed DLM has the lower test loss",
                 lambda results: -final_gap(results, 100, ANNEALED),
             )
         ],

@@ -50,14 +50,15 @@ def mending_gain(results: Results) -> pd.Series:
 
 
 def _leads(model: str) -> Positive:
-    label = f"DLM leads in the {model} with one noise"
+    label = f"DLM leads in the {model} with fixed noise"
     return Positive(model, label, lambda results: table_lead(results, model, ONE_NOISE), model=model)
 
 
 def _lead_falls(model: str, likelihood: str) -> Positive:
+    other = "input-dependent noise" if likelihood == OWN_NOISE else likelihood
     return Positive(
         model,
-        f"in the {model}, the lead is larger with one noise than with {likelihood}",
+        f"in the {model}, the lead is larger with fixed noise than with {other}",
         lambda results: table_lead(results, model, ONE_NOISE) - table_lead(results, model, likelihood),
         model=model,
     )
@@ -74,13 +75,17 @@ def _on_tables(id: str, text: str, *comparisons: Positive) -> Claim:
 
 CLAIMS = APPLICATIONS = [
     _on_tables("Q10", "DLM wins in a sparse Gaussian process", _leads(GP)),
-    _on_tables("Q11", "A network gains too, when its noise is as rigid", _leads(NETWORK)),
+    _on_tables("Q11", "A network gains too, when its noise is fixed", _leads(NETWORK)),
     _on_tables(
         "Q12",
-        "DLM wins by using the posterior's spread as the noise that the likelihood lacks",
+        "DLM wins by using the posterior's variance as the noise that the likelihood lacks",
         *(_lead_falls(model, OWN_NOISE) for model in MODELS),
     ),
-    _on_tables("Q13", "A classifier has no such lack", *(_lead_falls(model, CLASSES) for model in MODELS)),
+    _on_tables(
+        "Q13",
+        "A classifier lacks no noise, so DLM gains less there",
+        *(_lead_falls(model, CLASSES) for model in MODELS),
+    ),
     _claim(
         "Q15",
         TOPICS,

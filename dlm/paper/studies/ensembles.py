@@ -18,7 +18,7 @@ POOL_SEEDS = reserved(1, step=v.POOL, small=3)  # the first seed of each ensembl
 
 
 def _pools(runs: Sequence[Variant]) -> list[Item]:
-    """Plain networks are pooled, and set against the single runs of all three kinds."""
+    """Ensembles of deterministic networks, and the single runs of all three kinds to compare them with."""
     plain = [v.PLAIN, v.annealed(v.PLAIN)]
     return [*(each for run in (*PAIR, *plain) for each in v.members(run)), *map(v.pool, (*runs, *plain))]
 
@@ -48,17 +48,17 @@ STUDIES = [
 
 
 def of_pool(results: Results, variant: Variant, draws: int, measure: str = "test_nll") -> pd.Series:
-    """By its first seed, a pool's score with so many draws in all."""
+    """By its first seed, an ensemble's score with so many samples in all."""
     return results.value(v.pool(variant), measure, samples=draws)
 
 
 def of_members(results: Results, variant: Variant, draws: int, measure: str = "test_nll") -> pd.Series:
-    """By a pool's first seed, the mean score of its five runs, each on its own."""
+    """By an ensemble's first seed, the mean score of its five runs, each on its own."""
     return sum(results.value(member, measure, samples=draws) for member in v.members(variant)) / v.POOL
 
 
 def closed_by_pooling(results: Results, measure: str = "test_nll") -> pd.Series:
-    """The gap with 10 draws from one run, minus the gap with 2 from each run of a pool."""
+    """The gap with 10 samples from one run, minus the gap with 2 from each run of an ensemble."""
     alone, pooled = (
         score(results, DLM, 10, measure) - score(results, ELBO, 10, measure) for score in (of_members, of_pool)
     )
@@ -69,7 +69,7 @@ def _beaten_by_plain_networks(variant: Variant) -> Positive:
     def difference(results: Results) -> pd.Series:
         return of_members(results, variant, 10, "tempered_nll") - of_pool(results, PLAIN, v.POOL, "tempered_nll")
 
-    label = f"five plain networks beat {variant} with 10 draws, each after a temperature"
+    label = f"five deterministic networks beat {variant} with 10 samples, each after a temperature"
     return Positive(variant.label, label, difference)
 
 
@@ -82,21 +82,27 @@ CLAIMS = [
         "Q21",
         CHOICES,
         "Independent runs make up for DLM's deficit",
-        [Positive("closing", "with 10 draws, the gap is larger in one run than in a pool of five", closed_by_pooling)],
+        [
+            Positive(
+                "closing",
+                "with 10 samples, the gap is larger in one run than in an ensemble of five",
+                closed_by_pooling,
+            )
+        ],
         not_at=["matched", "paper"],
     ),
     Claim(
         "Q22",
         CHOICES,
-        "Plain networks beat both at equal cost",
+        "An ensemble of deterministic networks beats both objectives at equal cost",
         [_beaten_by_plain_networks(variant) for variant in PAIR],
         not_at=["matched", "paper"],
     ),
     Claim(
         "Q23",
         CALIBRATION,
-        "DLM is the right loss for setting a spread on held-out data",
-        [Positive("gain", "a spread fitted by the dlm loss beats a temperature alone", _gain_from_a_spread)],
+        "DLM is the right loss for fitting the weights' variances on held-out data",
+        [Positive("gain", "variances fitted by the dlm loss beat a temperature alone", _gain_from_a_spread)],
         not_at=["matched", "paper"],
     ),
 ]

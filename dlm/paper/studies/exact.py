@@ -43,13 +43,13 @@ def checks() -> dict[str, list[bool]]:
         drawn = [estimates(sigma, samples) for samples in SAMPLES]
         bias = [weight @ dlm - true_dlm for _, dlm, weight in drawn]
         for label, holds in {
-            "the dlm loss is at most the elbo loss, for every draw": all(
+            "the dlm loss is at most the elbo loss, for every sample": all(
                 (dlm <= elbo + 1e-12).all() for elbo, dlm, _ in drawn
             ),
-            "with one draw they are equal": np.allclose(*drawn[0][:2], rtol=0, atol=1e-12),
+            "with one sample they are equal": np.allclose(*drawn[0][:2], rtol=0, atol=1e-12),
             "the elbo estimate is unbiased": all(abs(w @ elbo - true_elbo) < 1e-10 for elbo, _, w in drawn),
             "the dlm estimate is biased upward": min(bias) > 0,
-            "its bias falls with more draws": (np.diff(bias) < 0).all(),
+            "its bias falls with more samples": (np.diff(bias) < 0).all(),
         }.items():
             found.setdefault(label, []).append(bool(holds))
     return found

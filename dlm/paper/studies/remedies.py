@@ -129,12 +129,12 @@ CLAIMS = [
         [
             Positive(
                 "training",
-                "over half the gap remains with 20 draws in training",
+                "over half the gap remains with 20 samples in training",
                 lambda results: q.gap(results, v.with_20_draws(ELBO), v.with_20_draws(DLM)) - q.gap(results) / 2,
             ),
             Positive(
                 "testing",
-                "over half the gap remains with 100 draws in testing",
+                "over half the gap remains with 100 samples in testing",
                 lambda results: q.gap_with(results, 100) - q.gap_with(results, 10) / 2,
             ),
         ],
@@ -143,7 +143,7 @@ CLAIMS = [
     Claim(
         24,
         B2,
-        "No choice of η lets DLM win",
+        "With each objective at its best η, DLM still loses",
         [Positive("gap", "DLM is behind, each at its best η", lambda results: q.gap_at_best_eta(results, v.ETAS))],
         our_test=True,
     ),

@@ -60,9 +60,9 @@ CLAIMS = [
     Claim(
         "Q1",
         CHECKS,
-        "DLM's deficit is broad: more draws, a temperature or dropping a few images leave it",
+        "DLM's deficit remains with more weight samples, with a temperature, and without the hardest images",
         [
-            Positive("draws", "DLM is behind with 100 test draws", lambda results: q.gap_with(results, 100)),
+            Positive("draws", "DLM is behind with 100 test samples", lambda results: q.gap_with(results, 100)),
             Positive(
                 "temperature",
                 "DLM is behind after temperature scaling",

@@ -52,7 +52,7 @@ STUDIES = [
 
 
 def overfitting(results: Results, variant: Variant) -> pd.Series:
-    """The test loss minus the training loss, both with 100 draws and no augmentation."""
+    """The test loss minus the training loss, both with 100 samples and no augmentation."""
     training = results.value(v.on_training_set(variant), "train_nll", samples=100)
     return q.loss_with(results, variant, 100) - training
 
@@ -101,11 +101,11 @@ CLAIMS = [
     Claim(
         "Q6",
         WHY,
-        "DLM's draws disagree more, so ten test draws cost it more",
+        "DLM's weight samples disagree more, so testing with only ten costs it more",
         [
             Positive(
                 "draws",
-                "the gap is larger with 10 test draws than with 100",
+                "the gap is larger with 10 test samples than with 100",
                 lambda results: q.gap_with(results, 10) - q.gap_with(results, 100),
             )
         ],
@@ -118,7 +118,7 @@ CLAIMS = [
         [
             Positive(
                 "overfitting",
-                "with 100 draws, test loss minus training loss is larger for DLM",
+                "with 100 samples, test loss minus training loss is larger for DLM",
                 lambda results: overfitting(results, DLM) - overfitting(results, ELBO),
             )
         ],
@@ -130,7 +130,7 @@ CLAIMS = [
         "The gap shrinks with more images, each seen less often",
         [
             Positive(
-                "closing", "with 100 test draws, the gap is larger on few examples than on many", _closing_with_data
+                "closing", "with 100 test samples, the gap is larger on few examples than on many", _closing_with_data
             )
         ],
     ),
@@ -141,12 +141,12 @@ CLAIMS = [
         [
             Positive(
                 "10 draws",
-                "DLM is behind with 10 test draws, each at its best η",
+                "DLM is behind with 10 test samples, each at its best η",
                 lambda results: q.gap_at_best_eta(results, v.FINER_ETAS),
             ),
             Positive(
                 "100 draws",
-                "the same with 100 test draws",
+                "the same with 100 test samples",
                 lambda results: q.gap_at_best_eta(results, v.FINER_ETAS, draws=100),
             ),
         ],
