@@ -50,12 +50,13 @@ KINDS = {
     "BatchNorm": "batch_norm",
     "copies, sampling, Adam and the rest": "",
 }
-ROUNDS = {  # rounds for all, further rounds against the plain loop alone, and steps in each turn
-    ("alexnet", "small"): (21, 0, 8),
+ROUNDS = {  # rounds for all contenders, further rounds for the closest, and steps in each turn
+    ("alexnet", "small"): (15, 0, 8),
     ("preresnet20", "small"): (15, 0, 2),
-    ("alexnet", "paper"): (5, 0, 1),
+    ("alexnet", "paper"): (1, 8, 1),
     ("preresnet20", "paper"): (2, 3, 1),
 }
+CLOSEST = ("dlm", "dlm objective", "dlm objective, bfloat16", "IVON", "IVON, autocast")
 
 
 def race(turns: Mapping[str, Callable[[], object]], rounds: int) -> dict[str, list[float]]:
@@ -92,12 +93,11 @@ def step(name: str, scale: str) -> dict[str, Any]:
     for epoch in epochs.values():
         epoch(x[:16], y[:16], 16)
     turns = {label: partial(epoch, x, y, settings.batch_size) for label, epoch in epochs.items()}
-    pair = {label: turns[label] for label in ("dlm", "plain loop")}
-    race(pair, 1)  # whoever first grows the heap pays for its pages
-    duel = race(pair, duels)
-    seconds = race(turns, rounds)
-    for label in pair:
-        seconds[label] += duel[label]
+    closest = {label: turns[label] for label in CLOSEST if label in turns}
+    race(closest, 1)  # whoever first grows the heap pays for its pages
+    further, seconds = race(closest, duels), race(turns, rounds)
+    for label in closest:
+        seconds[label] += further[label]
     return {
         "images": len(x),
         "seconds": seconds,
@@ -196,7 +196,7 @@ def targets(stored: dict[str, Any]) -> list[tuple[str, float, str, float]]:
         seconds = results[case]["seconds"]
         if ours not in seconds:
             return math.nan
-        return min(median(np.divide(seconds[name], seconds[ours])) for name in rivals)
+        return min(median(theirs / own for theirs, own in zip(seconds[name], seconds[ours])) for name in rivals)
 
     def exponent(name: str) -> float:
         seconds = {int(size): median(times) for size, times in results["growth"][name].items()}

@@ -1,6 +1,6 @@
 title: DLM against the ELBO
 author: the dlm contributors
-copyright: "2026"
+copyright: "2026–2027"
 only_build_toc_files: true
 exclude_patterns: [_build, results]
 
@@ -13,7 +13,7 @@ parse:
   myst_enable_extensions: [dollarmath, colon_fence]
 
 sphinx:
-  local_extensions: {book_source: _ext, book_text: _ext}
+  local_extensions: {book_source: _ext, book_tables: _ext, book_text: _ext}
   config:
     extensions: # in full, to leave out Thebe, whose script fails on every page
       - jupyter_book
@@ -29,7 +29,11 @@ sphinx:
       - sphinx.ext.viewcode
       - sphinx-mathjax-offline
       - book_source
+      - book_tables
       - book_text
+    copybutton_prompt_text: "!" # a notebook's shell command is copied without it
+    copybutton_only_copy_prompt_lines: false
+    myst_heading_anchors: 2
     templates_path: [_templates]
     nb_code_prompt_show: Show the code
     nb_code_prompt_hide: Hide the code

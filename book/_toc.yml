@@ -1,15 +1,7 @@
 format: jb-book
 root: index
 parts:
-  - chapters:
-      - file: scoreboard
-  - caption: Background
-    chapters:
-      - file: objectives
-      - file: theory
-      - file: setup
-        title: The experiments
-  - caption: The four observations
+  - caption: The report
     chapters:
       - file: obs1
         title: 1. Test loss
@@ -19,8 +11,37 @@ parts:
         title: 3. Local optima
       - file: obs4
         title: 4. Following the test loss
-      - file: no_kl
-  - caption: The appendices
+        sections:
+          - file: no_kl
+      - file: why
+        sections:
+          - file: why_checks
+      - file: annealing
+      - file: choices
+      - file: when
+        sections:
+          - file: applications
+            title: The results of §3
+          - file: topics
+            title: A topic model
+          - file: completion
+            title: Completing digits
+          - file: rank1
+            title: Rank-1 networks
+      - file: advice
+        title: Advice
+      - file: scoreboard
+  - caption: Background
+    chapters:
+      - file: objectives
+        sections:
+          - file: theory
+      - file: setup
+        title: The experiments
+        sections:
+          - file: deviations
+            title: Deviations
+  - caption: The paper's appendices
     chapters:
       - file: b1_bias
         title: B.1 Monte Carlo bias
@@ -34,49 +55,27 @@ parts:
         title: C.3 Bounds
       - file: c4_collapsed
         title: C.4 Learnt priors
-      - file: deviations
-        title: Deviations
-  - caption: Beyond the paper
-    chapters:
-      - file: why
-      - file: why_checks
-      - file: annealing
-      - file: choices
-  - caption: Where DLM wins
-    chapters:
-      - file: when
-      - file: applications
-        title: The results of §3
-      - file: topics
-        title: A topic model
-      - file: completion
-        title: Completing digits
-      - file: rank1
-        title: Rank-1 networks
-  - caption: Conclusion
-    chapters:
-      - file: advice
-        title: Advice
-  - caption: "Manual: try it"
+  - caption: The manual
     chapters:
       - file: own_objective
       - file: tutorial
-      - file: checkpoints
+        sections:
+          - file: manual/compare
+          - file: manual/data
       - file: manual/running
-  - caption: "Manual: the tools"
-    chapters:
-      - file: manual/compare
-      - file: manual/data
+        sections:
+          - file: checkpoints
+          - file: manual/cluster
+          - file: speed
+          - file: manual/records
       - file: manual/package
-      - file: manual/pretrained
-      - file: manual/cluster
-      - file: speed
-  - caption: "Manual: reference"
-    chapters:
-      - file: manual/verdicts
-      - file: manual/records
-      - file: manual/contributing
-      - file: manual/api
+        sections:
+          - file: manual/pretrained
+          - file: manual/api
       - file: manual/symbols
-      - file: manual/paper_index
-      - file: manual/bibliography
+        title: Reference
+        sections:
+          - file: manual/verdicts
+          - file: manual/paper_index
+          - file: manual/bibliography
+          - file: manual/contributing

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from dlm.prediction import ClassPrediction, RegressionPrediction, predict
     from dlm.training import fit
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _MODULES = ("likelihoods", "networks", "objectives", "paper", "regularizers")
 _HOMES = {
     "MeanField": "posterior",

@@ -10,6 +10,8 @@ from sphinx.environment import BuildEnvironment
 
 FIGURE = r"(?P<number>(?:[A-C]\.)?\d+)(?:\((?P<panels>[a-z](?:(?:, |–| and | to )[a-z])*)\))?"  # 3, C.2(b), 2(b, c)
 PANELS = "abcdefgh"
+SYNONYMS = {"own_objective": ["own objective", "custom objective", "custom loss", "own loss"]}  # for the search
+DEFINITIONS = ("objectives", "theory")  # the pages that introduce the equations which other pages repeat
 
 
 def figures(name: re.Match[str]) -> list[str]:
@@ -25,6 +27,8 @@ def mark(app: Sphinx, page: nodes.document) -> None:
     heading = page.next_node(nodes.section)
     if part := re.match(r"Observation \d|(Appendix )?[BC]\.\d", heading[0].astext()):
         terms[heading["ids"][0]] = [part[0]]
+    if app.env.docname in SYNONYMS:
+        terms[heading["ids"][0]] = SYNONYMS[app.env.docname]
     for equation in page.findall(nodes.math_block):
         if "\\tag" in equation.astext():  # Sphinx would put one of several lines in a "split", which takes no tag
             equation[:], equation["nowrap"] = [nodes.Text(rf"\[{equation.astext()}\]")], True
@@ -71,6 +75,7 @@ def find(env: BuildEnvironment, here: str, anchors: Sequence[str]) -> tuple[str,
     The front page comes last, because it only quotes the chapters.
     """
     front, *chapters = env.collect_relations()
+    chapters.sort(key=lambda page: page not in DEFINITIONS)
     places = [(here, anchor) for anchor in anchors]
     places += [(page, anchor) for anchor in anchors for page in [*chapters, front]]
     return next(((page, anchor) for page, anchor in places if anchor in env.metadata[page].get("anchors", [])), None)

@@ -14,8 +14,8 @@ NAME = "dlm-replication"  # of the archive and its folder
 FILES = """
     .ci/* .github/**/*.yml .gitattributes .gitignore CHANGELOG.md CITATION.cff LICENSE Makefile
     README.md _config.yml _toc.yml
-    conftest.py pyproject.toml requirements.txt benchmarks/*.py benchmarks/*.txt dlm/**/*.py dlm/py.typed
-    dlm/**/*.toml
+    conftest.py pyproject.toml requirements.txt benchmarks/*.py benchmarks/*.txt benchmarks/*.md
+    dlm/**/*.py dlm/py.typed
     tests/**/*.py tests/**/*.json tests/**/*.txt tests/formats/**/* tests/**/misread/**/*
     book/*.yml book/*.bib book/*.toml book/_ext/*.py book/_ext/*.toml book/_static/* book/_templates/* book/results/*
     book/results/first_runs/* tests/datasets/faults/*

@@ -5,12 +5,13 @@ In bfloat16 the convolutions are matrix products, which torch runs faster than i
 """
 
 import math
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad, silu
+from torch.nn.functional import conv2d, pad, silu
 
 from dlm import networks
 from dlm.engine.cpu_layers import Convolution, SiluThenPool
@@ -59,9 +60,10 @@ class ByConvolutions(nn.Sequential):
 
     def features(self, layers: list[Any]) -> list[Tensor]:
         """For each piece, the inputs of the first linear layer."""
-        *others, activation, flatten = layers
+        is_wide = layers[0].out_channels >= WIDE
+        *others, activation, flatten = (_laid_out(each) if type(each) is nn.Conv2d else each for each in layers)
         layers = [*others, flatten, activation]  # SiLU's gradient is slow when its two inputs differ in layout
-        if layers[0].out_channels >= WIDE:
+        if is_wide:
             layers = [layers[0], _silu_then_pool, layers[3], _silu_then_pool, *layers[6:]]
         found = []
         for x in self.pieces:
@@ -93,6 +95,12 @@ class ByMatrixProducts(ByConvolutions):
             height, width, batch, _ = x.shape
             found.append(x.view(height * width, -1).T.contiguous().view(batch, -1))
         return found
+
+
+def _laid_out(layer: Any) -> Callable[[Tensor], Tensor]:
+    """The convolution with its weights channels-last, so that each piece does not convert them again."""
+    weight = layer.weight.contiguous(memory_format=torch.channels_last)
+    return partial(conv2d, weight=weight, bias=layer.bias, padding=layer.padding)
 
 
 def _silu_then_pool(x: Tensor) -> Tensor:

@@ -113,6 +113,7 @@ class Claim:
     own_seeds: Seeds | None = None  # if they are not the study's
     about_size: bool = False  # so it is judged at the paper's scale only
     our_test: bool = False  # the paper asserts or implies it without an experiment
+    caveat: Callable[[Results], str] = lambda results: ""  # what a reader of its verdict must know
     not_at: Sequence[str] = ()  # scales at which its settings have no runs, or runs that are older than the claim
 
     def comparisons_at(self, scale: Scale) -> Sequence[Comparison]:

@@ -25,7 +25,7 @@ MEASURES = {
     "dlm_objective": "dlm objective",
     "smoothed_dlm_objective": "smoothed dlm objective",
     "mu_norm": "norm of the means",
-    "sigma_max": "largest deviation",
+    "sigma_max": "largest standard deviation",
 }
 SCORES = ("test_nll", "accuracy", "brier", "calibration_error", "rmse")
 LEARNT = 0.05  # nats by which a test loss must fall

@@ -65,6 +65,7 @@ class Judgement:
             notes.append("1 seed" if self.seeds == 1 else f"{self.seeds} seeds")
         if self.provisional and not self.awaits_seeds:
             notes.append("provisional")
+        notes += filter(None, map(self.claim.caveat, self.settings))
         return ", ".join(notes)
 
     def describe(self) -> dict[str, Any]:

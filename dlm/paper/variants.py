@@ -72,7 +72,7 @@ def resized(variant: Variant, factor: float, scale: Scale) -> Variant:
     """On ``factor`` times the scale's training rows, with the scale's number of steps and its η/N."""
     usual = scale.train or 50_000
     rows, steps = round(factor * usual), scale.epochs * usual // scale.batch_size
-    return variant.but(f"{rows:,} examples", train_size=rows, steps=steps, eta=ETA * rows / usual)
+    return variant.but(f"{rows:,} examples", train_size=rows, steps=steps, epochs=None, eta=ETA * rows / usual)
 
 
 def with_etas(etas: Iterable[float]) -> list[Variant]:

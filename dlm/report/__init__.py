@@ -12,6 +12,7 @@ _MODULES = {
     "quantities": "dlm.paper.quantities",
     "hypotheses": "dlm.paper.studies.applications",
     "later_questions": "dlm.paper.studies.annealing",
+    "why": "dlm.paper.studies.why",
     "ensembles": "dlm.paper.studies.ensembles",
     "table_gp": "dlm.paper.applications.table_gp",
     "table_network": "dlm.paper.applications.table_network",

@@ -275,11 +275,11 @@ def source_of(panels: Sequence[Panel], scale: str | None) -> str:
 def figure_1(settings: Sequence[Results], *compared: Variant, reference: Variant = variants.ELBO) -> Picture:
     """The paper's Figure 1: in each setting, the test loss of each of ``compared`` (or of DLM) minus ELBO's.
 
-    A row names its scale if that is not the first setting's.
+    The rows name their scales if those differ.
     """
 
     def title(results: Results) -> str:
-        return results.title + f", {results.base.scale} scale" * (results.base.scale != settings[0].base.scale)
+        return results.title + f", {results.base.scale} scale" * (len({each.base.scale for each in settings}) > 1)
 
     compared = compared or (variants.DLM,)
     gaps = {

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -181,3 +182,16 @@ def test_it_installs_and_runs_outside_the_checkout(origin, tmp_path):
     assert "(slight, 3 seeds)" in out or "(3 seeds)" in out
     records = [json.loads(path.read_text()) for path in Path("runs").glob("*.json")]
     assert [record["made"]["commit"] for record in records] == [None] * 6  # so it was not the checkout that ran
+
+
+def test_a_dry_run_counts_the_published_runs_that_another_copy_of_the_data_sets_aside(dlm_command):
+    line = "run obs1 --dataset cifar10 --seeds 1 --dry-run"
+    assert "0 jobs are missing" in dlm_command(line)[1]
+    write_image_set("cifar10")
+    assert "2 jobs are missing" in dlm_command(line)[1]
+
+
+def test_an_interrupted_retraining_says_how_to_resume(dlm_command, monkeypatch):
+    monkeypatch.setattr("dlm.jobs.launch.scheduler.ensure", lambda *_: signal.raise_signal(signal.SIGINT))
+    status, _, errors = dlm_command("train --retrain")
+    assert status == 130 and "retrained" in errors and "no --retrain resumes" in errors

@@ -49,6 +49,12 @@ def test_no_visible_cell_uses_a_name_from_a_hidden_one(path):
     assert done.returncode == 0, done.stdout
 
 
+@pytest.mark.parametrize("path", CHAPTERS, ids=lambda path: path.stem)
+def test_a_finding_names_one_or_two_conditions(path):
+    findings = [cell.source for cell in nbformat.read(path, as_version=4).cells if cell.source.startswith("%%")]
+    assert [each for each in findings if not re.match(r"%%\w+ \w+( and \w+)?\n(?!and )", each)] == []
+
+
 def test_every_badge_on_the_scoreboard_leads_to_its_own_verdict():
     def text(chapter):
         outputs = (

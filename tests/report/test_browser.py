@@ -158,6 +158,12 @@ def test_the_menu_opens_on_a_phone(page):
     expect(page.locator("article h1")).to_contain_text("Observation 2")
 
 
+def test_the_contents_open_with_at_most_25_entries(page):
+    page.set_viewport_size(LAPTOP)
+    page.goto("index.html")
+    assert 10 < page.locator(".bd-docs-nav li.toctree-l1").count() <= 25
+
+
 def test_search_finds_a_chapter_and_quotes_its_prose(page):
     page.set_viewport_size(LAPTOP)
     page.goto("index.html")
@@ -176,6 +182,8 @@ def test_search_finds_a_chapter_and_quotes_its_prose(page):
         ("Figure 2(b)", "obs2.html#fig-2b"),
         ("Observation 3", "obs3.html"),
         ("claim 4", "obs2.html#claim-4"),
+        ("own objective", "own_objective.html"),
+        ("custom loss", "own_objective.html"),
     ],
 )
 def test_search_puts_the_thing_itself_first(page, query, place):
@@ -210,6 +218,7 @@ def test_a_rerun_becomes_a_page_with_working_links(site, dlm_command):
     page.goto(Path(out.strip()).as_uri())
     text = page.locator("article").inner_text()
     assert status == 0 and "SVHN" in page.locator(".answer").inner_text()
+    assert "(mine)" in page.locator("article h1").inner_text()
     assert "not run" not in text and "%%" not in text and page.locator("article img[alt^='Figure 2']").count() == 1
     assert_links_work(page, "/")
     page.close()

@@ -3,9 +3,11 @@
 import os
 import pty
 import re
+import shlex
 import subprocess
 import sys
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
@@ -16,6 +18,7 @@ import pytest
 import torch
 from markdown_it import MarkdownIt
 
+from dlm.datasets.catalog import UCI_TABLES
 from dlm.jobs.launch import scheduler
 from dlm.jobs.launch.missing import missing, with_inputs
 from dlm.jobs.machine import Machine
@@ -31,6 +34,7 @@ from dlm.report import findings, papermill_hook, plots
 from dlm.report.colours import Looks
 from tests.datasets.test_user_data import CLEAN
 from tests.helpers import ROOT, make_up, write_image_set
+from tests.report.test_book import CHAPTERS
 from tests.report.test_pages import HOSTILE
 
 STUDIES_OF = {name: [study] for name, study in STUDIES.items() if "smoke" in study.scales and not study.chapter}
@@ -138,21 +142,81 @@ def test_a_chapter_with_no_runs_draws_nothing(name, run_here, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("name", "parameters"),
+    ("name", "parameters", "name_in_it", "expected"),
     [
-        ("index", {"scale": "smoke"}),
-        ("scoreboard", {"scales": "smoke,paper"}),
-        ("advice", {"scale": "smoke"}),
-        ("setup", {"scale": "smoke"}),
-        ("objectives", {"sigma": "1e-1", "repeats": 100}),
-        ("theory", {"examples": 50, "seed": 1}),
-        ("applications", {"scale": "smoke", "seeds": "1,"}),
+        ("index", {"scale": "paper"}, "shown", lambda shown: {each.base.scale for each in shown} == {"paper"}),
+        ("scoreboard", {"scales": "smoke,paper"}, "board", lambda board: list(board.judged) == ["smoke", "paper"]),
+        ("applications", {"seeds": "1,"}, "found", lambda found: found["Q15"].parts[0].seeds == [1]),
     ],
-    ids=lambda value: value if str(value).isalpha() else "",
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_another_chapter_runs_with_other_parameters_and_shows_other_results(name, parameters, campaign):
+def test_a_page_that_only_reads_follows_its_parameters(name, parameters, name_in_it, expected, run_here, campaign):
+    assert expected(run_here(name, **parameters)[0][name_in_it])
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "words"),
+    [
+        ("advice", {"scale": "smoke"}, "smoke"),
+        ("setup", {"scale": "smoke"}, "60 training and 30 test examples"),
+        ("objectives", {"sigma": "7e-1", "repeats": 123}, "123"),
+        ("theory", {"examples": 57, "seed": 1}, "57"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_another_chapter_shows_the_parameters_that_it_was_given(name, parameters, words, campaign):
     text, committed = run(name, **parameters)[0], shown(nbformat.read(ROOT / "book" / f"{name}.ipynb", 4))[0]
-    assert text and text != committed
+    assert text.count(words) > committed.count(words)
+
+
+def repeat_commands(name):
+    """The parameters of each command under "Repeat it"."""
+    text = shown(nbformat.read(ROOT / "book" / f"{name}.ipynb", 4))[0]
+    lines = re.findall(rf"^papermill book/{name}\.ipynb (.*)", text, re.MULTILINE)
+    return [dict(zip(words[1::3], words[2::3], strict=True)) for words in map(shlex.split, lines)]
+
+
+@pytest.fixture
+def training_here(campaign, monkeypatch):
+    monkeypatch.setattr(scheduler, "ensure", lambda jobs, *_: train(jobs))
+
+
+@pytest.mark.parametrize("name", [path.stem for path in CHAPTERS if "chapter.repeat(" in path.read_text()])
+def test_every_command_that_a_chapter_offers_works(name, run_here, training_here):
+    table = pd.DataFrame(np.random.RandomState(0).poisson(2, (60, 30))).add_prefix("word ")
+    table.assign(section=["a", "b"] * 30).to_csv("counts.csv", index=False)
+    table.assign(price=np.linspace(0, 1, 60)).to_csv("houses.csv", index=False)
+    assert (commands := repeat_commands(name))
+    for parameters in commands:
+        if parameters.get("dataset", "reuters" if name == "topics" else "") in (*UCI_TABLES, "reuters"):
+            continue  # these need a download
+        names, figures = run_here(name, **parameters | {"scale": "smoke", "seeds": "1," if name == "when" else 1})
+        assert figures and names["chapter"].results.seeds(*names["chapter"].variants)
+
+
+@pytest.mark.parametrize("name", [*STUDIES_OF, "annealing", "choices", "own_objective"])
+def test_a_chapter_takes_every_documented_parameter(name, run_here, training_here):
+    chosen = {"dataset": "digits", "network": "mlp", "scale": "smoke", "seeds": "0,", "epochs": 3, "retrain": "false"}
+    chosen |= {"target": None, "task": None, "workers": 1, "budget": "1h", "device": "cpu"}
+    table = (ROOT / "book/manual/running.md").read_text().partition("| Parameter |")[2].partition("\n\n")[0]
+    assert chosen.keys() == set(re.findall(r"`(\w+)`", " ".join(row.split("|")[1] for row in table.splitlines()[2:])))
+    names, figures = run_here(name, **chosen)
+    assert figures and names["chapter"].results.records(ELBO)[0].curves["epoch"][-1] == 3
+    assert names["chapter"].verdicts() and not names["chapter"].other_scales()
+
+
+def test_going_further_with_an_own_objective_runs_as_written(run_here, training_here, capsys):
+    names = run_here("own_objective", scale="smoke", seeds=1, epochs=2)[0]
+    cells = nbformat.read(ROOT / "book/own_objective.ipynb", 4).cells
+    blocks = re.findall(r"```python\n(.*?)```", "".join(cell.source for cell in cells), re.DOTALL)
+    exec("\n".join(blocks), names)
+    assert "Last layer &" in capsys.readouterr().out and Path("figure.pdf").read_bytes().startswith(b"%PDF")
+    assert {"Mine", "Diverse", "Mine, 0.5: validation loss"} < set(names["results"].table()["variant"])
+
+
+def test_importing_our_plots_leaves_a_users_own_figures_alone():
+    script = "import matplotlib as m; before = dict(m.rcParams); from dlm.report import Picture; Picture('').png(); "
+    subprocess.run([sys.executable, "-c", script + "assert dict(m.rcParams) == before"], check=True)
 
 
 @pytest.mark.parametrize(
@@ -237,8 +301,8 @@ def test_only_local_records_that_a_page_reads_remove_its_findings(run_here, stor
     copy = Store().find(base).data.fingerprint
     make_up(store, DLM.but("unrelated", lr=0.5), base, fingerprint=copy)
     assert run_here("obs2")[0]["chapter"].published
-    make_up(store, DLM, base, fingerprint=copy)
-    assert not run_here("obs2", ("lag = ", "lag = None and "))[0]["chapter"].published
+    store.write(job := DLM.job(base), replace(Store().find(job), test_nll=9))
+    assert not run_here("obs2")[0]["chapter"].published
 
 
 def test_a_spent_budget_is_reported(run_here, capsys):

@@ -3,19 +3,19 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+import torch
 
-from dlm import cli
+from dlm import cli, evaluate
 from tests.datasets.test_user_data import CLEAN, write_folder
 from tests.helpers import ROOT, write_image_set
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "book/manual").glob("*.md"))]
-# test_pretrained.py and test_compare.py run the first two of these, and test_commands trains the third's network.
-SCRIPTS = [page for page in PAGES if page.stem not in ("pretrained", "compare", "data")]
 # These need the network, or are what `make test` and the tests named here run themselves.
 ELSEWHERE = (
     *("python3 -m venv", "source .venv", "pip install", "ghp-import", "jupyter-book build book/", "pytest --nbval"),
@@ -29,10 +29,38 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.parametrize("page", [page for page in SCRIPTS if blocks(page, "python")], ids=lambda page: page.stem)
-def test_python_examples(page, capsys):
-    exec("\n".join(blocks(page, "python")), {})
-    assert re.search(r"dlm \{'nll': 0\.\d+, 'accuracy': 0\.[789]", capsys.readouterr().out)
+def example(page):
+    """The names that a page's Python blocks leave behind."""
+    exec("\n".join(blocks(ROOT / page, "python")), names := {})
+    return names
+
+
+def test_every_page_with_python_is_run():
+    """Here, or by test_pretrained.py, test_compare.py and test_commands."""
+    assert {page.stem for page in PAGES if blocks(page, "python")} == {
+        "README",
+        "package",
+        "pretrained",
+        "compare",
+        "data",
+    }
+
+
+def test_in_the_readmes_example_dlm_comes_near_the_true_model_and_the_elbo_does_not(capsys):
+    names = example("README.md")
+    elbo, dlm = map(float, re.findall(r"'nll': ([\d.]+)", capsys.readouterr().out))
+    x, y = names["x"][500:, 0], names["y"][500:]
+    least = -torch.distributions.Normal(x, x.abs()).log_prob(y).mean()
+    assert least < dlm < least + 0.6 < elbo - 2
+
+
+def test_the_examples_on_the_package_learn_what_can_be_learnt():
+    names = example("book/manual/package.md")
+    x, y, amount = (names[name] for name in ("x", "y", "amount"))
+    best = ((x[400:].sum(1) > 0) == y[400:]).float().mean()  # the true rule's accuracy
+    assert evaluate(names["again"], (x[400:], y[400:]))["accuracy"] == pytest.approx(best, abs=0.05)
+    scores = evaluate(names["regressor"], (x, amount))
+    assert (scores["rmse"], scores["coverage"]) == pytest.approx((0.3, 0.9), abs=0.04)
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "bash")], ids=lambda page: page.stem)
@@ -61,6 +89,8 @@ def test_commands(page):
         elif words[0] == "papermill":
             scale = [] if "--help-notebook" in words else ["-p", "scale", "smoke"]
             subprocess.run([sys.executable, "-m", *words, *scale], check=True)
+        elif words[0] == "cp":
+            shutil.copy(*words[1:])
         elif words[0] == "make":
             environment = os.environ | {"MAKEFLAGS": ""}
             subprocess.run([*words, "--dry-run"], cwd=ROOT, env=environment, check=True, capture_output=True)

@@ -55,6 +55,13 @@ def test_a_mention_leads_to_its_own_page_or_else_the_first_chapter(here, mention
     assert book_anchors.find(SimpleNamespace(metadata=pages, collect_relations=pages.copy), here, anchors) == place
 
 
+def test_a_claim_leads_to_the_card_of_the_scale_that_its_paragraph_names():
+    env = SimpleNamespace(metadata={"a": {"anchors": ["claim-4", "claim-4-small"]}}, collect_relations=lambda: "a")
+    for scale, anchor in ("small", "claim-4-small"), ("matched", "claim-4"), ("", "claim-4"):
+        ((_, _, anchors),) = book_text.mentions("claim 4", scale)
+        assert book_anchors.find(env, "a", anchors) == ("a", anchor)
+
+
 def test_only_a_sign_becomes_a_minus():
     pieces = book_text.with_whole_numbers("-0.1 [-0.2, +0.3] on CIFAR-10, at 1e-3")
     assert [piece.astext() for piece in pieces] == ["", "−0.1 [−0.2, +0.3]", " on ", "CIFAR-10", ", at 1e-3"]

@@ -55,6 +55,14 @@ def only_elbo_aligns(results: Results) -> pd.Series:
     return holds
 
 
+def _reversal(results: Results) -> str:
+    """Whether on path (b) the dlm objective follows the test loss at the final weights, but not over five epochs."""
+    at_the_end = q.follows_test_loss(results, v.TO_DLM_FROM_ELBO, "dlm_objective")
+    test, own = (results.above(DLM_FROM_ELBO, ELBO, measure) for measure in ("test_nll", "dlm_objective"))
+    reverses = len(at_the_end) and at_the_end.all() and (test * own < 0).all()
+    return "reverses at η = 0.1 with five-epoch means" if reverses else ""
+
+
 def _early_difference(results: Results) -> pd.Series:
     dlm, elbo = (q.first_epochs(results, variant, "dlm_objective") for variant in (DLM_FROM_ELBO, ELBO_FROM_ELBO))
     return dlm - elbo
@@ -64,7 +72,7 @@ CLAIMS = [
     Claim(
         1,
         OBS1,
-        "ELBO reaches a lower test loss than DLM",
+        "The ELBO reaches a lower test loss than DLM",
         [above("gap", DLM, ELBO)],
         settings=SETTINGS,
         pooled=True,
@@ -88,14 +96,14 @@ CLAIMS = [
     Claim(
         4,
         OBS2,
-        "ELBO reaches a lower dlm objective than DLM does",
+        "The ELBO reaches a lower dlm objective than DLM does",
         [above("dlm_objective", DLM, ELBO, "dlm_objective")],
         settings=CIFARS,
     ),
     Claim(
         5,
         OBS2,
-        "ELBO reaches a lower elbo objective than DLM does",
+        "The ELBO reaches a lower elbo objective than DLM does",
         [above("elbo_objective", DLM, ELBO, "elbo_objective")],
         settings=CIFARS,
     ),
@@ -110,20 +118,20 @@ CLAIMS = [
     Claim(
         6,
         OBS3,
-        "DLM makes ELBO's solution worse",
+        "DLM makes the ELBO's solution worse",
         [above("against the start", DLM_FROM_ELBO, ELBO), above("against the control", DLM_FROM_ELBO, ELBO_FROM_ELBO)],
         settings=CIFARS,
     ),
     Claim(
         7,
         OBS3,
-        "From ELBO's solution, DLM reaches the lower dlm objective",
+        "From the ELBO's solution, DLM reaches the lower dlm objective",
         [above("dlm_objective", ELBO_FROM_ELBO, DLM_FROM_ELBO, "dlm_objective")],
     ),
     Claim(
         8,
         OBS4,
-        "From ELBO to DLM, the test loss and both objectives rise",
+        "On the path from the ELBO to DLM, the test loss and both objectives rise",
         [rises(v.TO_DLM, measure) for measure in ("test_nll", "elbo_objective", "dlm_objective")],
         settings=CIFARS,
     ),
@@ -149,7 +157,7 @@ CLAIMS = [
     Claim(
         11,
         NO_KL,
-        "Without the KL term, ELBO still reaches the lower dlm loss",
+        "Without the KL term, the ELBO still reaches the lower dlm loss",
         [rises(v.BETWEEN_RUNS_WITHOUT_KL, "dlm_loss")],
     ),
     Claim(
@@ -166,11 +174,12 @@ CLAIMS = [
         OBS4,
         "The elbo objective follows the test loss, and no dlm objective does",
         [Always("both halves", "seeds in which both halves hold on all three paths", only_elbo_aligns)],
+        caveat=_reversal,
     ),
     Claim(
         14,
         C1,
-        "Even from ELBO's solution, DLM reaches the higher dlm objective",
+        "Even from the ELBO's solution, DLM reaches the higher dlm objective",
         [
             above("at the end", DLM_FROM_ELBO, ELBO_FROM_ELBO, "dlm_objective"),
             Positive("early", "the same over epochs 1 and 2", _early_difference),

@@ -79,7 +79,7 @@ CLAIMS = [
     Claim(
         17,
         C2,
-        "With smoothing, ELBO no longer wins on the dlm objective",
+        "With smoothing, the ELBO no longer wins on the dlm objective",
         [above("objective", v.smoothed(ELBO), v.smoothed(DLM), "smoothed_dlm_objective", tie_supports=True)],
     ),
     Claim(
@@ -92,7 +92,7 @@ CLAIMS = [
     Claim(
         19,
         C3,
-        "Bounds narrow the gap, but plain ELBO beats every bounded run",
+        "Bounds narrow the gap, but the ELBO without a bound beats every bounded run",
         _under_bounds,
         settings=CIFARS,
     ),
@@ -111,7 +111,7 @@ CLAIMS = [
     Claim(
         21,
         C4,
-        "Collapsed priors help ELBO",
+        "Collapsed priors help the ELBO",
         [above(prior, ELBO, v.with_prior(ELBO, prior)) for prior in ("mean", "mv")],
         our_test=True,
     ),

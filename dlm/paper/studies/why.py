@@ -22,7 +22,7 @@ from dlm.support.intervals import MIN_SEEDS
 KL_THRESHOLD = 2.9  # of the ELBO run's KL/N. Q25 predicts that DLM wins below it, and loses above.
 BY_ETA = {f"η = {eta:g}": v.with_etas([eta]) for eta in (0.03, 0.3, 1.0)}  # Q25 on CIFAR-100, SVHN and STL-10
 BY_SIZE = {  # Q25 on CIFAR-10
-    f"{size:,} images": [run.but(f"{size:,} images", train_size=size, steps=4800) for run in PAIR]
+    f"{size:,} images": [run.but(f"{size:,} images", train_size=size, steps=4800, epochs=None) for run in PAIR]
     for size in (2_500, 20_000, 45_000)
 }
 
