@@ -26,6 +26,12 @@ from dlm.jobs.machine import processor
 
 Call = Callable[[], object]
 Case = tuple[str, str, Call, str, Call | None]  # the interface, its input, the call, the yardstick's name and its call
+COMMAND = """
+import multiprocessing.forkserver as server, sys, dlm.cli
+status = dlm.cli.main()
+server._forkserver._stop()  # the workers' time is counted only once their server has ended
+sys.exit(status)
+"""
 REPORT = Path(__file__).with_suffix(".md")
 
 
@@ -75,7 +81,7 @@ def on_files() -> Iterator[Case]:
 
 
 def command(line: str) -> None:
-    subprocess.run([sys.executable, "-m", "dlm", *line.split()], check=True, capture_output=True)
+    subprocess.run([sys.executable, "-c", COMMAND, *line.split()], check=True, capture_output=True)
 
 
 def on_a_table(rows: int) -> Iterator[Case]:

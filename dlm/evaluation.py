@@ -114,7 +114,9 @@ def _by_label(drawn: Any, y: Tensor, likelihood: Likelihood) -> tuple[Any, Tenso
     if likelihoods.family(likelihood) is not likelihoods.categorical:
         return drawn, y, likelihood
     logits, y = likelihoods.class_logits(drawn, y, **likelihoods.options(likelihood)).flatten(1, -2), y.flatten()
-    return logits[:, y != likelihoods.NO_LABEL], y[y != likelihoods.NO_LABEL], likelihoods.categorical
+    if not (is_labelled := y != likelihoods.NO_LABEL).all():
+        logits, y = logits[:, is_labelled], y[is_labelled]
+    return logits, y, likelihoods.categorical
 
 
 def score(results: Results, likelihood: Likelihood, level: float | None = None) -> dict[str, float]:

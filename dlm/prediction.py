@@ -19,6 +19,8 @@ from dlm.likelihoods import Likelihood
 from dlm.posterior import MeanField
 
 NOISE_AT_ONCE = 2**24  # numbers: a large network's samples are made a few at a time
+NOISE_KEPT = 2**26  # numbers: up to so many are drawn once for all batches, and more are drawn anew for each
+CACHED = 2**16  # probabilities
 BISECTIONS = 40
 
 
@@ -113,9 +115,10 @@ def predict(
     columns_of(x, q.columns)
     batches = Inputs(x, batch_size_for(x, batch_size), inputs=q.inputs, forward=q.module.forward)
     parts: list[Any] = []
+    kept = list(_noise(q, samples, seed)) if samples * len(q.mu) <= NOISE_KEPT else None
     with mode(q, training=False), global_stream(seed, "prediction", device=q.mu.device):
         for *inputs, _ in batches.draw(stream(seed, "batches", device=q.mu.device), q.mu):
-            few_at_a_time = [outputs(q, noise, inputs, "float32") for noise in _noise(q, samples, seed)]
+            few_at_a_time = [outputs(q, noise, inputs, "float32") for noise in kept or _noise(q, samples, seed)]
             drawn = nested.apply(lambda *tensors: torch.cat(tensors).cpu(), *few_at_a_time)
             if not parts:
                 with_graph = partial(outputs_with_graph, q, inputs)
@@ -140,19 +143,22 @@ def _noise(q: MeanField, samples: int, seed: int) -> Iterator[Tensor]:
 
 def _classes(drawn: Any, likelihood: Likelihood) -> ClassPrediction:
     is_bernoulli = likelihoods.family(likelihood) is likelihoods.bernoulli
-
-    def entropy(p: Tensor) -> Tensor:
-        return entr(p) + entr(1 - p) if is_bernoulli else entr(p)
-
-    if is_bernoulli:
+    if is_bernoulli:  # each label is a choice between two classes
         logits = likelihoods.label_logits(drawn, **likelihoods.options(likelihood))
-        each = logits.double().sigmoid()  # the epistemic part is a small difference of two entropies
+        logits = torch.stack([torch.zeros_like(logits), logits.clamp(-1e4, 1e4)], -1)
     else:
         logits = likelihoods.class_logits(drawn, **likelihoods.options(likelihood))
-        each = logits.double().softmax(-1)
-    aleatoric = _sum_per_example(entropy(each).mean(0))
-    epistemic = (_sum_per_example(entropy(each.mean(0))) - aleatoric).clamp(min=0)
-    return ClassPrediction(each.mean(0).to(logits.dtype), epistemic.to(logits.dtype), aleatoric.to(logits.dtype))
+    # In float64, since the epistemic part is a small difference of two entropies; and in pieces that stay in the cache.
+    mean, aleatoric = (logits.new_zeros(logits.shape[1:], dtype=torch.float64) for _ in range(2))
+    for some in logits.split(1 + CACHED // logits[0].numel()):
+        log_p = some.double().log_softmax(-1).clamp_(min=-1e4)  # so that a class with no probability adds 0, not NaN
+        p = log_p.exp()
+        mean += p.sum(0)
+        aleatoric -= log_p.mul_(p).sum(0)
+    mean, aleatoric = mean / len(logits), _sum_per_example(aleatoric) / len(logits)
+    epistemic = (_sum_per_example(entr(mean)) - aleatoric).clamp(min=0)
+    parts = mean[..., 1] if is_bernoulli else mean, epistemic, aleatoric
+    return ClassPrediction(*(part.to(logits.dtype) for part in parts))
 
 
 def _sum_per_example(values: Tensor) -> Tensor:
