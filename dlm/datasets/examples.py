@@ -184,7 +184,7 @@ class Examples:
         if subject:
             return f"Rows that share one of the {subject} stay together, so scores hold for new {subject}."
         copies = len(self) - self.groups.max() - 1
-        together = f", with {copies:,} copies kept beside their originals" if copies else ""
+        together = f", with repeated rows ({copies:,}) kept beside their originals" if copies else ""
         return f"Rows are split at random{together}. Scores hold for similar rows, not for later ones or new groups."
 
     def source(self) -> Source:

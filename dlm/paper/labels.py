@@ -36,11 +36,12 @@ def of_job(description: dict[str, Any]) -> str:
 
 def of_records(records: Sequence[Record]) -> list[str]:
     """Each record's label. Where a user's code was edited between runs, all versions but the newest say which."""
-    by_weights = {record.weights: record for record in records if isinstance(record, RunRecord)}
+    trained = [record for record in records if isinstance(record, RunRecord)]
+    by_weights = {record.weights: record for record in trained}
     runs = [
         record if isinstance(record, RunRecord) else by_weights.get(next(iter(record.inputs), "")) for record in records
     ]
-    newest = {_kind(run): _version(run) for run in sorted(by_weights.values(), key=lambda run: run.made.at)}
+    newest = {_kind(run): _version(run) for run in sorted(trained, key=lambda run: run.made.at)}
     return [
         _of_record(record) + (f" (version {_version(run)})" if run and _version(run) != newest[_kind(run)] else "")
         for record, run in zip(records, runs)

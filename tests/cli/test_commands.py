@@ -4,10 +4,10 @@ import json
 import os
 import re
 import shutil
-import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -89,7 +89,7 @@ def test_flags_set_the_fields_of_the_run_and_of_its_parent(launched, dlm_command
 @pytest.mark.parametrize(("flag", "compile"), [("", True), ("--no-compile", False)])
 def test_no_compile_reaches_the_workers_and_leaves_the_run_as_it_is(flag, compile, launched, dlm_command):
     dlm_command(f"train --device cpu {flag}")
-    assert launched["jobs"] == [Run()] and launched["pool"]()._free[0].compile == compile
+    assert launched["jobs"] == [Run()] and launched["pool"]()._machine.compile == compile
 
 
 def test_a_pair_needs_one_data_set_and_the_core_dependencies_and_its_records_suffice(dlm_command, monkeypatch):
@@ -132,8 +132,8 @@ def test_our_questions_are_listed_in_place_of_the_claims(dlm_command):
     def ids(scale):
         return {question["id"] for question in json.loads(dlm_command(f"claims --questions --scale {scale} --json")[1])}
 
-    assert ids("small") == {f"Q{number}" for number in range(1, 25)} - {"Q14", "Q20"}
-    assert {"Q6", "Q7", "Q14", "Q19", "Q20"} <= ids("matched")
+    assert ids("small") == {f"Q{number}" for number in range(1, 26)} - {"Q14", "Q20"}
+    assert {"Q6", "Q7", "Q14", "Q19", "Q20", "Q26"} <= ids("matched")
 
 
 @pytest.mark.parametrize(("line", "heavy"), [("claims --help", "numpy"), ("claims", "torch")])
@@ -185,13 +185,13 @@ def test_it_installs_and_runs_outside_the_checkout(origin, tmp_path):
 
 
 def test_a_dry_run_counts_the_published_runs_that_another_copy_of_the_data_sets_aside(dlm_command):
-    line = "run obs1 --dataset cifar10 --seeds 1 --dry-run"
-    assert "0 jobs are missing" in dlm_command(line)[1]
-    write_image_set("cifar10")
+    line = "run obs1 --dataset cifar10 --seeds 0,99 --dry-run"  # seed 0 is published
     assert "2 jobs are missing" in dlm_command(line)[1]
+    write_image_set("cifar10")
+    assert "4 jobs are missing" in dlm_command(line)[1]
 
 
 def test_an_interrupted_retraining_says_how_to_resume(dlm_command, monkeypatch):
-    monkeypatch.setattr("dlm.jobs.launch.scheduler.ensure", lambda *_: signal.raise_signal(signal.SIGINT))
+    monkeypatch.setattr("dlm.jobs.launch.scheduler.ensure", Mock(side_effect=KeyboardInterrupt))
     status, _, errors = dlm_command("train --retrain")
     assert status == 130 and "retrained" in errors and "no --retrain resumes" in errors

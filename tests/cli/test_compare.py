@@ -39,16 +39,20 @@ def halved(log_lik):
 
 
 class InThisProcess:
-    slots, pause = 1, 0
+    pause = 0
 
     def __init__(self, machine, count):
-        self.machine, self.outcomes = machine, {}
+        self.machine, self.offer, self.outcomes = machine, local.Workers(machine, count).offer, {}
+
+    def has_room(self, job, store):
+        return not self.outcomes
 
     def start(self, job, store, deadline):
         self.outcomes = {job: local.attempt(job, store, self.machine, deadline)}
 
     def ended(self):
-        return self.outcomes
+        outcomes, self.outcomes = self.outcomes, {}
+        return outcomes
 
     def stop(self):
         pass
@@ -432,6 +436,7 @@ def test_the_stored_benchmark_is_of_this_recipe():
 def test_a_model_predicts_only_with_the_network_that_it_was_trained_with(monkeypatch):
     source = "from torch import nn\nbuild = lambda n, features: nn.Sequential(nn.Linear(features, 4), nn.{}(), nn.Linear(4, n))"  # noqa: E501
     table, options = houses(60), {"objectives": "elbo", "etas": 1, "splits": 1, "steps": 5, "save": "elbo"}
+    monkeypatch.setattr("dlm.comparison.comparing.Workers", local.Workers)  # which import the module afresh
     monkeypatch.delitem(sys.modules, "edited_net", raising=False)
     Path("edited_net.py").write_text(source.format("Tanh"))
     first = dlm.compare(table, "price", network="edited_net:build", **options).model

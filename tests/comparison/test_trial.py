@@ -6,7 +6,7 @@ import torch
 from sklearn.linear_model import LogisticRegression
 from torch.utils.data import DataLoader, TensorDataset
 
-from dlm import MeanField, likelihoods, networks, objectives, training
+from dlm import MeanField, likelihoods, networks, objectives, schedules, training
 from dlm.comparison import baselines, fitting, side_by_side
 from dlm.engine.batched_mlp import BatchedMLP
 
@@ -38,7 +38,7 @@ def test_rounds_see_every_row_once_before_any_twice():
 def test_fits_side_by_side_end_as_each_would_alone():
     module, x = networks.mlp(2, features=3, width=1 / 32).double(), torch.randn(90, 3).double()
     y = 3 * x[:, 0].sin() + torch.randn(90) / 3
-    options = {"seed": 3, "epochs": 12, "lr": 0.1, "schedule": training.SCHEDULES["cosine"], "samples": 4}
+    options = {"seed": 3, "epochs": 12, "lr": 0.1, "schedule": schedules.BY_NAME["cosine"], "samples": 4}
     options |= {"prior_variance": 0.1, "examples": 60, "likelihood": likelihoods.gaussian, "max_gradient_norm": 1.0}
     options |= {"validation": (x[60:], y[60:]), "patience": 2}
     loader = DataLoader(TensorDataset(x[:60], y[:60]), 20)

@@ -61,7 +61,7 @@ def jobs_of(name, **chosen):
 def folder(tmp_path_factory):
     """Made-up images, a table for regression, and the runs that the tests of this module share."""
     folder = tmp_path_factory.mktemp("campaign")
-    for seed, name in enumerate(["svhn", "cifar10"]):
+    for seed, name in enumerate(["svhn", "cifar10", "cifar100"]):
         write_image_set(name, folder, seed=seed)
     (folder / "table.csv").write_text(CLEAN)
     return folder

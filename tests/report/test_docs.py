@@ -57,7 +57,7 @@ def test_in_the_readmes_example_dlm_comes_near_the_true_model_and_the_elbo_does_
 def test_the_examples_on_the_package_learn_what_can_be_learnt():
     names = example("book/manual/package.md")
     x, y, amount = (names[name] for name in ("x", "y", "amount"))
-    best = ((x[400:].sum(1) > 0) == y[400:]).float().mean()  # the true rule's accuracy
+    best = ((x[400:].sum(1) > 0) == y[400:]).float().mean().item()  # the true rule's accuracy
     assert evaluate(names["again"], (x[400:], y[400:]))["accuracy"] == pytest.approx(best, abs=0.05)
     scores = evaluate(names["regressor"], (x, amount))
     assert (scores["rmse"], scores["coverage"]) == pytest.approx((0.3, 0.9), abs=0.04)
@@ -75,7 +75,7 @@ def test_commands(page):
     write_image_set("svhn")
     write_image_set("cifar10")
     for line in "".join(blocks(page, "bash")).splitlines():
-        words = shlex.split(line, comments=True)
+        words = shlex.split(line.replace("--device cuda", "--device cpu"), comments=True)
         if line.startswith(ELSEWHERE):
             continue
         if words[:2] == ["dlm", "compare"]:

@@ -52,11 +52,13 @@ def test_a_chapter_takes_the_largest_scale_that_needs_no_training(variants, para
     assert (chapter.scale, chapter.published) == (scale, published)
 
 
-@pytest.mark.parametrize("rows", [None, 2500])
-def test_a_local_run_on_any_number_of_rows_withdraws_the_written_findings(rows, store):
+@pytest.mark.parametrize(("rows", "published"), [(None, False), (2500, True)])
+def test_a_local_run_withdraws_the_written_findings_only_if_the_chapter_reads_it(rows, published, store):
+    base = Run("cifar10", scale="matched", train_size=rows)
+    make_up(store, ELBO, base, fingerprint=opened(ELBO, DLM).results.records(ELBO)[0].data.fingerprint)
     chapter = opened(ELBO, DLM)
-    make_up(store, ELBO, Run("cifar10", train_size=rows))
-    assert not chapter.published
+    chapter.results.records(ELBO)
+    assert chapter.published == published
 
 
 def test_a_new_chapter_keeps_to_its_budget():

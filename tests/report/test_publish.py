@@ -21,7 +21,7 @@ def make_up_with_weights(store, variant, base):
 
 
 def test_it_takes_the_campaigns_records_and_the_weights_that_later_work_needs(store, tmp_path):
-    base, large, book = Run("cifar10"), Run("cifar10", scale="paper"), tmp_path / "book"
+    base, large, book = Run("cifar10"), Run("cifar10", scale="paper", seed=1), tmp_path / "book"
     for run in base, large, Run("cifar10", scale="smoke"), Run():
         make_up_with_weights(store, ELBO, run)
     make_up_with_weights(store, ELBO_FROM_ELBO, base)
