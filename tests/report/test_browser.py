@@ -121,7 +121,7 @@ def test_the_index_links_every_figure_and_equation_of_the_paper(page):
     ("start", "mention", "end", "thing"),
     [
         ("scoreboard", "Claim 9", "obs4", ".claim:has-text('Claim 9:')"),
-        ("obs2", "claim 4", "obs2", ".claim:has-text('Claim 4:')"),
+        ("obs2", "claim 4", "obs2", ".claim:has-text('Claim 4:'):has-text('small scale')"),
         ("obs2", "Figure 3(a)", "obs4", "img[alt^='Figure 3']"),
         ("manual/paper_index", "Figure 2(b, c)", "obs2", "img[alt^='Figure 2(b, c)']"),
         ("manual/paper_index", "eq. (5)", "objectives", "div.math:has(mjx-labels):has-text('(5)')"),
