@@ -1,16 +1,14 @@
 """Operations that are built from the kernels that are fastest on a CPU.
 
-The two layers take feature maps that are indexed (height, width, batch, channels). With that layout in memory,
-a shift by whole rows is a contiguous slice, which a matrix product can read without a copy.
+The layers take feature maps that are indexed (height, width, batch, channels), and lie in memory in that order.
 """
 
-from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
-from torch.nn.functional import linear, silu
+from torch.nn.functional import conv2d, pad, silu
 
 INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by their size in bytes
 
@@ -63,73 +61,20 @@ class SiluThenPool(torch.autograd.Function):
         return result.view(winner.dtype)
 
 
-class Convolution:
-    """A convolution that keeps the size of the maps, as one matrix product for each row of the filter.
+def convolve(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    """A convolution that keeps the size of the maps. For a 2×2 filter, they are padded to the right and below.
 
-    A 2×2 filter is padded to the right and below. The weights are laid out once, for any number of calls.
+    AlexNet's maps are only a few pixels wide, and the kernels are faster on long rows. So the batch is read as one
+    wide image, in which a pixel's neighbour lies a whole batch away. The filter is dilated to match.
     """
-
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.offsets = (0, 1) if weight.shape[-1] == 2 else (-1, 0, 1)
-        self.weight, self.bias = weight.permute(2, 1, 3, 0).contiguous(), bias  # rows, inputs, columns, outputs
-        self.filters = self.weight.detach().transpose(1, 2).flatten(1, 2)
-        self.transposed = self.weight.detach().flatten(2).mT.contiguous()
-
-    def __call__(self, x: Tensor) -> Tensor:
-        return _Products.apply(x, self.weight, self.bias, self)
-
-
-class _Products(torch.autograd.Function):
-    @staticmethod
-    def forward(context: Any, x: Tensor, weight: Tensor, bias: Tensor, layer: Convolution) -> Tensor:
-        context.save_for_backward(x)
-        context.layer = layer
-        return _products(_strips(x, layer.offsets), layer.filters, layer.offsets, bias)
-
-    @staticmethod
-    @once_differentiable
-    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        """The inputs' gradient is the same convolution, with the filter mirrored and transposed."""
-        (x,), layer = context.saved_tensors, context.layer
-        offsets = [-offset for offset in layer.offsets]
-        strips, of_weight = _strips(gradient, offsets), torch.empty_like(layer.weight)
-        for offset, row in zip(offsets, of_weight.flatten(2)):
-            own, shifted = _overlap(offset, len(x))
-            torch.mm(_matrix(x[own]).T, _matrix(strips[shifted]), out=row)
-        return _products(strips, layer.transposed, offsets), of_weight, gradient.sum((0, 1, 2)), None
-
-
-def _strips(x: Tensor, offsets: Sequence[int]) -> Tensor:
-    """For each pixel, the channels of the pixels that lie at these offsets in its row, with zeros beyond the edge."""
     height, width, batch, channels = x.shape
-    strips = x.new_empty(height, width, batch, len(offsets), channels)
-    for offset, column in zip(offsets, strips.unbind(3)):
-        own, shifted = _overlap(offset, width)
-        column[:, own] = x[:, shifted]
-        if offset:
-            column[:, 0 if offset < 0 else -1] = 0
-    return strips.flatten(3)
-
-
-def _products(strips: Tensor, filters: Tensor, offsets: Sequence[int], bias: Tensor | None = None) -> Tensor:
-    """The sum, over the filter's rows, of that row times the strips that lie at its offset."""
-    rows = dict(zip(offsets, filters))
-    y = linear(strips, rows.pop(0).T, bias)
-    for offset, row in rows.items():
-        own, shifted = _overlap(offset, len(y))
-        _matrix(y[own]).addmm_(_matrix(strips[shifted]), row)
-    return y
-
-
-def _overlap(offset: int, size: int) -> tuple[slice, slice]:
-    """The positions whose neighbour at ``offset`` exists, and those neighbours."""
-    return slice(max(0, -offset), size - max(0, offset)), slice(max(0, offset), size + min(0, offset))
+    is_centred = weight.shape[-1] == 3
+    x = pad(x, (0, 0, 0, 0, 1, 1) if is_centred else (0, 0, 0, 0, 0, 1, 0, 1))  # conv2d pads long rows slowly
+    wide = x.reshape(1, len(x), -1, channels).permute(0, 3, 1, 2)
+    y = conv2d(wide, weight, bias, padding=(int(is_centred), 0), dilation=(1, batch))
+    return y.permute(0, 2, 3, 1).reshape(height, width, batch, -1)
 
 
 def _corners(x: Tensor) -> list[Tensor]:
     """The four inputs of every 2×2 window."""
     return [x[row::2, column::2] for row in (0, 1) for column in (0, 1)]
-
-
-def _matrix(maps: Tensor) -> Tensor:
-    return maps.view(-1, maps.shape[-1])

@@ -39,11 +39,12 @@ def test_loss_and_gradients_equal_the_baseline(name, objective):
 
 @pytest.mark.parametrize(("height", "width"), [(1, 1), (2, 1), (4, 4), (5, 8)])
 @pytest.mark.parametrize("kernel", [2, 3])
-def test_matrix_products_give_a_convolution_and_its_gradients(height, width, kernel):
+@pytest.mark.parametrize("batch", [1, 3])
+def test_the_batch_as_one_wide_image_gives_a_convolution_and_its_gradients(height, width, kernel, batch):
     torch.manual_seed(0)
-    conv, x = nn.Conv2d(5, 4, kernel).double(), torch.randn(3, 5, height, width).double().requires_grad_()
+    conv, x = nn.Conv2d(5, 4, kernel).double(), torch.randn(batch, 5, height, width).double().requires_grad_()
     plain = conv(nn.functional.pad(x, [kernel - 2, 1] * 2))
-    fast = cpu_layers.Convolution(conv.weight, conv.bias)(x.permute(2, 3, 0, 1).contiguous()).permute(2, 3, 0, 1)
+    fast = cpu_layers.convolve(x.permute(2, 3, 0, 1).contiguous(), conv.weight, conv.bias).permute(2, 3, 0, 1)
     torch.testing.assert_close(fast, plain)
     weights = torch.randn_like(plain)
     torch.testing.assert_close(*(torch.autograd.grad(y, [x, *conv.parameters()], weights) for y in (fast, plain)))
