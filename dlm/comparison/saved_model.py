@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from dlm.datasets.preprocessing import Preprocessing
-from dlm.datasets.splits import Array
+from dlm.datasets.splits import SIDE, Array
 from dlm.engine import atomic
 from dlm.jobs import record, user_code
 from dlm.jobs.run import NETWORKS
@@ -176,10 +176,20 @@ def _from_format_1(encoder: dict[str, Any] | None) -> None:
 
 
 def _checked(model: Model) -> Model:
-    """Format 1 has no digest, so its parts must at least fit each other."""
+    """Format 1 has no digest, so its values must at least be possible, and fit each other."""
     steps, encoder = model.preprocessing, model.preprocessing.encoder
-    width = len(encoder.sources) if encoder else len(steps.mean)
-    has_network = model.scale in SCALES and (model.network in NETWORKS or ":" in model.network)
-    if not has_network or not len(steps.mean) == len(steps.std) == width:
-        raise ValueError("its parts do not fit each other")
+    width = len(encoder.sources) if encoder else 3 if steps.pixels else len(steps.mean)
+    numeric = {name: form for name, form in encoder.formats.items() if form.role != "category"} if encoder else {}
+    medians = [encoder.medians[name] for name in numeric] if encoder else []
+    is_sound = {
+        "network": model.scale in SCALES and (model.network in NETWORKS or ":" in model.network),
+        "number of inputs": len(steps.mean) == len(steps.std) == width,
+        "image size": not SIDE % (steps.pixels or 1),
+        "means or medians": np.isfinite([*steps.mean, steps.target_mean, *medians]).all(),
+        "standard deviations": all(0 < std < np.inf for std in (*steps.std, steps.target_std)),
+        "interval level": steps.classes or 0 < (model.interval_level or 0) < 1,
+        "decimal marks": all(form.decimal in (".", ",") for form in numeric.values()),
+    }
+    if unsound := [part for part, holds in is_sound.items() if not holds]:
+        raise ValueError(f"its {unsound[0]} cannot be right")
     return model

@@ -235,6 +235,27 @@ def test_an_altered_model_is_refused(version, old, new, dlm_command):
     assert "model.json is damaged" in refused(dlm_command, "predict out out/new.csv")
 
 
+@pytest.mark.parametrize(
+    ("part", "damage"),
+    [
+        ("interval level", lambda model, steps: model.update(interval_level=1.5)),
+        ("standard deviations", lambda model, steps: steps.update(target_std=-1.0)),
+        ("standard deviations", lambda model, steps: steps.update(std=[0.0, *steps["std"][1:]])),
+        ("means", lambda model, steps: steps.update(target_mean=float("nan"))),
+        ("lacks", lambda model, steps: steps["encoder"]["medians"].clear()),
+        ("image size", lambda model, steps: steps.update(pixels=5)),
+        ("decimal", lambda model, steps: [form.update(decimal=";") for _, form in steps["encoder"]["formats"]]),
+    ],
+)
+def test_a_model_without_a_digest_is_refused_if_its_values_are_impossible(part, damage):
+    shutil.copytree(ROOT / "tests/formats/1/comparison", "out")
+    model = json.loads(Path("out/model.json").read_text())
+    damage(model, model["preprocessing"])
+    Path("out/model.json").write_text(json.dumps(model))
+    with pytest.raises(ValueError, match=f"model.json is damaged .*{part}"):
+        dlm.load("out")
+
+
 def test_a_full_disk_leaves_the_earlier_model_whole(monkeypatch):
     shutil.copytree(ROOT / "tests/formats/1/comparison", "out")
     before, write = {path: path.read_bytes() for path in Path("out").iterdir()}, atomic.write_bytes
