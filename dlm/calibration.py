@@ -57,7 +57,7 @@ def calibrate(
     """
     if steps < 0:
         raise ValueError(f"steps must be at least 0, not {steps}")
-    loss = choose("objective", objective, objectives.BY_NAME)
+    loss = objectives.taking_any(choose("objective", objective, objectives.BY_NAME))
     q, batch_size = MeanField.from_pretrained(module, bayesian=bayesian), batch_size_for(data, batch_size)
     batches, shuffled = Batches(data, batch_size), Batches(data, batch_size, shuffle=True)
     q.set_sigma(torch.zeros_like(q.mu))
@@ -87,9 +87,8 @@ def calibrate(
             cut = noise.detach().requires_grad_()  # activation checkpointing may send it several gradients
             sampled = outputs(q, cut, inputs, "float32")
             log_lik = evaluation.log_likelihoods([(sampled, y)], partial(function, temperature=log_temperature.exp()))
-            offered = {"outputs": sampled, "targets": y, "progress": step / steps}
             adam.zero_grad()
-            loss(log_lik, **{name: offered[name] for name in objectives.inputs_named(loss)}).backward()
+            loss(log_lik, outputs=sampled, targets=y, progress=step / steps).backward()
             noise.backward(cut.grad)
             adam.param_groups[0]["lr"] = RATE * (1 - step / steps)
             adam.step()

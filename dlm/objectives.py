@@ -71,6 +71,12 @@ def inputs_named(loss: Callable[..., Tensor]) -> list[str]:
     return [name for name in names if name in ("outputs", "targets", "progress") and name not in bound]
 
 
+def taking_any(loss: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """``loss`` as a function that may be offered all three keywords, and passes on those that it names."""
+    names = inputs_named(loss)
+    return lambda log_lik, **offered: loss(log_lik, **{name: offered[name] for name in names})
+
+
 def is_mean_over_draws(loss: Callable[..., Tensor]) -> bool:
     """Only the elbo loss is. The others weigh each sample by how the rest predict."""
     return getattr(loss, "func", loss) is elbo_loss and not getattr(loss, "keywords", {}).get("smooth_after")

@@ -49,7 +49,7 @@ class Step:
 
     def reduce(self, log_lik: Tensor, **offered: Any) -> tuple[Tensor, Tensor]:
         """The objective, loss + η·regularizer/N, and the three numbers that an epoch reports."""
-        objective = loss = self.recipe.objective(log_lik, **{name: offered[name] for name in self.recipe.inputs})
+        objective = loss = self.recipe.loss(log_lik, **offered)
         if self.recipe.eta:
             objective = loss + self.recipe.eta * self.q.penalty(self.recipe.regularizer) / self.examples
         return objective, torch.stack([objective, loss, objectives.effective_samples(log_lik.detach())]).detach()
@@ -174,7 +174,7 @@ def fit(
     q.batch_statistics = batch_statistics
     optimizer = adam(q, lr)
     clock = Clock(anneals=schedule == "anneal")
-    if clock.anneals or "progress" in recipe.inputs:  # counting may cost a pass over the data
+    if clock.anneals or "progress" in objectives.inputs_named(loss):  # counting may cost a pass over the data
         clock.steps = epochs * batches.count
     trained = train(q, batches, recipe, optimizer, range(q.epochs_fitted + 1, q.epochs_fitted + epochs + 1), clock)
 

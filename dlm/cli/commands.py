@@ -31,7 +31,7 @@ from dlm.paper.quantities import SCORES
 from dlm.paper.studies import CLAIMS, QUESTIONS
 from dlm.paper.variants import PAIR
 from dlm.paper.verdicts import Verdict
-from dlm.support.checks import one_of, seconds, seed_list, whole
+from dlm.support.checks import budget_seconds, one_of, seconds, seed_list, worker_count
 from dlm.support.errors import InputError, RunError, say
 
 
@@ -141,9 +141,7 @@ def _chosen(options: Namespace) -> dict[str, Any]:
 
 def launching(options: Namespace) -> tuple[Callable[[], scheduler.Pool], float]:
     """A function that gives the pool for jobs to run in, and the budget in seconds."""
-    machine = _machine(options)
-    count = None if options.workers is None else whole("workers", options.workers, 1, 10_000)
-    budget = math.inf if options.budget is None else seconds("budget", options.budget)
+    machine, count, budget = _machine(options), worker_count(options.workers), budget_seconds(options.budget)
     if options.dry_run:
         return lambda: Workers(machine, count), budget
 
@@ -161,8 +159,7 @@ def launching(options: Namespace) -> tuple[Callable[[], scheduler.Pool], float]:
 
 
 def _machine(options: Namespace) -> Machine:
-    threads = whole("threads", options.threads, 1, 1024)
-    return Machine(options.device.lower(), options.precision.lower(), threads, compile=not options.no_compile)
+    return Machine(options.device, options.precision, options.threads, compile=not options.no_compile)
 
 
 def _work(jobs: list[Job], options: Namespace) -> Store | None:
@@ -184,8 +181,7 @@ def _work(jobs: list[Job], options: Namespace) -> Store | None:
     except KeyboardInterrupt:
         raise KeyboardInterrupt(again) from None
     if left:
-        cause = "the budget is spent" if scheduler.may_train() else "DLM_TRAIN=0 forbids training"
-        say(f"{len(left)} jobs are left, as {cause}; {again} resumes them.")
+        say(f"{len(left)} jobs are left, as {scheduler.why_unfinished()}; {again} resumes them.")
     return store
 
 

@@ -1,7 +1,6 @@
 """``dlm.compare``: from a user's data to the answer, the report and the model."""
 
 import hashlib
-import math
 import re
 import tempfile
 import time
@@ -33,7 +32,7 @@ from dlm.jobs.machine import Machine
 from dlm.jobs.run import Run
 from dlm.jobs.source_files import source_id
 from dlm.jobs.store import Store
-from dlm.support.checks import number, seconds, whole
+from dlm.support.checks import budget_seconds, number, whole, worker_count
 from dlm.support.errors import InputError, RunError, say
 
 Data: TypeAlias = pd.DataFrame | str | Path
@@ -103,8 +102,7 @@ def compare(
     if not own or not weights:
         raise InputError("give at least one objective and one eta, such as --objectives elbo,dlm --etas 0.1,1")
     savable = _savable([*own, LINEAR, PLAIN], save)
-    machine = Machine(device.lower(), "float32", whole("threads", threads, 1, 1024), compile=False)
-    count = None if workers is None else whole("workers", workers, 1, 10_000)
+    machine, count = Machine(device, "float32", threads, compile=False), worker_count(workers)
 
     with _as_file(data, "table") as dataset, _as_file(test, "test") as test_file:
         run = Run(str(dataset), network or "", scale, target=None if target is None else str(target), task=task)
@@ -234,11 +232,11 @@ def _results(trial: Trial, store: Store) -> dict[str, dict[str, Any]]:
 
 def _maker(store: Store, pool: Pool, budget: float | str | None, retrain: bool) -> Callable[[list[Trial]], None]:
     """A function that makes the missing records, within what is left of the budget."""
-    deadline = math.inf if budget is None else time.time() + seconds("budget", str(budget))
+    deadline = time.time() + budget_seconds(budget)
 
     def make(trials: list[Trial]) -> None:
         if left := scheduler.ensure(trials, store, pool, deadline - time.time()):
-            cause = "the budget is spent" if scheduler.may_train() else "DLM_TRAIN=0 forbids training"
+            cause = scheduler.why_unfinished()
             advice = "Without --retrain, the same command would resume" if retrain else "The same command resumes"
             raise RunError(f"there is no answer yet, because {cause} and {len(left)} jobs are left. {advice}.")
 

@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from dlm.comparison.fits import BASELINES, BOOSTING, LINEAR, PLAIN, Fit
+from dlm.jobs import user_code
 from dlm.support.intervals import MIN_SEEDS, Estimate, interval
 
 NEGLIGIBLE = 0.01  # nats: a change of 1% in the probability of what happened
@@ -17,7 +18,7 @@ LABELS = {"elbo": "ELBO", "dlm": "DLM", LINEAR: "linear model", PLAIN: "determin
 
 
 def label(model: str) -> str:
-    return LABELS.get(model, model.partition("@")[0])
+    return LABELS.get(model, user_code.shown(model))
 
 
 def overlapping_interval(differences: pd.Series, test_to_train: float) -> Estimate:
@@ -79,13 +80,13 @@ class Contest:
         best, found = self.ranking[0], []
         for baseline in self.baselines:
             if (lead := self.lead(baseline, best)).mean > 0:
-                outcome = "wins" if lead.above_zero else "does at least as well"
+                outcome = "wins" if lead.above_zero else "may do as well"
                 name = "Gradient boosting" if baseline == BOOSTING else f"The {label(baseline)}"
                 found.append(f"{name} {outcome}: its test loss is below {label(best)}'s by {_nats(lead)}.")
         for model in self.objectives:
             if narrow := (self.chosen[self.chosen["model"] == model]["widening"] < WIDENED).sum():
                 found.append(
-                    f"{label(model)}'s posterior never widened in {narrow} of {self.splits} splits. "
+                    f"In {narrow} of {self.splits} splits, {label(model)}'s posterior never widened. "
                     "While a posterior is narrow, the objectives are nearly the same function."
                 )
         excess = self.means["test_nll"] - self.means["trimmed_nll"]

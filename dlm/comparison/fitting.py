@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import count, groupby, islice
+from itertools import groupby, islice
 from typing import Any
 
 import torch
@@ -19,7 +19,8 @@ from dlm.datasets import loading
 from dlm.datasets.loading import Description
 from dlm.datasets.preprocessing import Preprocessing
 from dlm.engine.batched_mlp import BatchedMLP
-from dlm.engine.randomness import global_stream, stream
+from dlm.engine.batches import endless_rows
+from dlm.engine.randomness import global_stream
 from dlm.jobs import probes
 from dlm.jobs.building import build_network
 from dlm.jobs.job import Outcome
@@ -149,9 +150,7 @@ class Rounds(IterableDataset[Pair]):
     """Each pass gives the next ``steps`` batches of one endless series of shuffled epochs."""
 
     def __init__(self, data: Pair, batch_size: int, steps: int, seed: int) -> None:
-        self.data, self.steps, size = data, steps, len(data[1])
-        orders = (torch.randperm(size, generator=stream(seed, "rows", epoch)) for epoch in count())
-        self.batches = (rows for order in orders for rows in order.tensor_split(math.ceil(size / batch_size)))
+        self.data, self.steps, self.batches = data, steps, endless_rows(len(data[1]), batch_size, seed)
 
     def __len__(self) -> int:
         return self.steps

@@ -70,14 +70,13 @@ def fit(
 ) -> list[list[float]]:
     """Leave each member as ``training.fit`` would with these arguments, and return its validation losses."""
 
-    named = [objectives.inputs_named(loss) for loss in losses]
+    losses = list(map(objectives.taking_any, losses))
 
     def total(log_lik: Tensor, outputs: Tensor, targets: Tensor, progress: float) -> Tensor:
-        terms = []
-        for loss, names, own, sampled in zip(losses, named, log_lik.chunk(len(losses)), outputs.chunk(len(losses))):
-            offered = {"outputs": sampled, "targets": targets, "progress": progress}
-            terms.append(loss(own, **{name: offered[name] for name in names}))
-        return torch.stack(terms).sum()
+        parts = zip(losses, log_lik.chunk(len(losses)), outputs.chunk(len(losses)))
+        return torch.stack(
+            [loss(own, outputs=out, targets=targets, progress=progress) for loss, own, out in parts]
+        ).sum()
 
     stack = Stack(members, etas)  # it adds each member's own KL term, so the recipe has none
     recipe = Recipe(objective=total, likelihood=likelihood, eta=0, samples=samples, seed=seed, examples=examples)

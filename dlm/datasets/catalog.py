@@ -9,7 +9,7 @@ class NamedSet:
     classes: int  # 0 for regression
     train: int  # examples in a complete copy
     test: int
-    images: bool = True
+    official: str = ""  # for an image set, what torchvision leaves in the data folder
 
 
 # For each UCI table: the training and test rows of its split 0, and the MD5 of its data and of its splits.
@@ -22,15 +22,12 @@ UCI_TABLES = {
     "parkinsons": (5_288, 587, "b50cd142907161400948ef972815c55c", "d7d51822d781f906c5d8a3295ccf9655"),
 }
 NAMED = {
-    "cifar10": NamedSet(title="CIFAR-10", classes=10, train=50_000, test=10_000),
-    "cifar100": NamedSet(title="CIFAR-100", classes=100, train=50_000, test=10_000),
-    "stl10": NamedSet(title="STL-10", classes=10, train=5_000, test=8_000),
-    "svhn": NamedSet(title="SVHN", classes=10, train=73_257, test=26_032),
-    "digits": NamedSet(title="digits", classes=10, train=1_438, test=359, images=False),
-    "reuters": NamedSet(title="Reuters", classes=2, train=316, test=79, images=False),
-    **{
-        name: NamedSet(title=name, classes=0, train=train, test=test, images=False)
-        for name, (train, test, *_) in UCI_TABLES.items()
-    },
+    "cifar10": NamedSet(title="CIFAR-10", classes=10, train=50_000, test=10_000, official="cifar-10-batches-py"),
+    "cifar100": NamedSet(title="CIFAR-100", classes=100, train=50_000, test=10_000, official="cifar-100-python"),
+    "stl10": NamedSet(title="STL-10", classes=10, train=5_000, test=8_000, official="stl10_binary"),
+    "svhn": NamedSet(title="SVHN", classes=10, train=73_257, test=26_032, official="test_32x32.mat"),
+    "digits": NamedSet(title="digits", classes=10, train=1_438, test=359),
+    "reuters": NamedSet(title="Reuters", classes=2, train=316, test=79),
+    **{name: NamedSet(title=name, classes=0, train=train, test=test) for name, (train, test, *_) in UCI_TABLES.items()},
 }
-IMAGE_SETS = tuple(name for name, facts in NAMED.items() if facts.images)
+IMAGE_SETS = tuple(name for name, facts in NAMED.items() if facts.official)

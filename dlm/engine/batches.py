@@ -1,6 +1,8 @@
 """Passes over tensors, a Dataset or a DataLoader, in batches."""
 
 import inspect
+import itertools
+import math
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -157,6 +159,13 @@ class Inputs(Batches):
                 "pass those alone, as a tuple of tensors, or name them in a dict"
             )
         return [*parts[: counts[0]], None]
+
+
+def endless_rows(examples: int, batch_size: int, seed: int) -> Iterator[Tensor]:
+    """The rows of each batch, from one shuffled epoch after another. The batches of an epoch are of equal size."""
+    for epoch in itertools.count():
+        order = torch.randperm(examples, generator=stream(seed, "rows", epoch))
+        yield from order.tensor_split(math.ceil(examples / batch_size))
 
 
 def batch_size_for(data: Any, asked: int | None) -> int:

@@ -50,7 +50,7 @@ class FastAlexNet(nn.Sequential):
         first, second, third, fourth, fifth = [  # converted once, for all the pieces
             (layer.weight.to(dtype, memory_format=torch.channels_last), layer.bias.to(dtype))
             for layer in layers[:LINEAR]
-            if type(layer) is nn.Conv2d
+            if hasattr(layer, "weight")
         ]
         features = []
         for x in self.pieces:

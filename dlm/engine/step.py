@@ -40,9 +40,9 @@ class Recipe:
     examples: int | None = None  # N, if it is not the number of examples in a pass
 
     @cached_property
-    def inputs(self) -> list[str]:
-        """What the objective takes besides the log-likelihoods."""
-        return objectives.inputs_named(self.objective)
+    def loss(self) -> Objective:
+        """The objective, which may now be offered ``outputs``, ``targets`` and ``progress``."""
+        return objectives.taking_any(self.objective)
 
     def __post_init__(self) -> None:
         if not 0 <= self.eta < math.inf:

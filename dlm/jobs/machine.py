@@ -30,10 +30,11 @@ class Machine:
     compile: bool = True  # the training step, on a GPU
 
     def __post_init__(self) -> None:
+        values = vars(self)  # a frozen instance can be written only this way
+        values["device"], values["threads"] = str(self.device).strip().lower(), whole("threads", self.threads, 1, 1024)
+        values["precision"] = one_of("precision", self.precision, ("auto", "float32", "bfloat16"))
         if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", self.device):
             raise InputError(f"unknown device {self.device!r}: choose from auto, cpu, cuda, cuda:0, cuda:1, ...")
-        one_of("precision", self.precision, ("auto", "float32", "bfloat16"))
-        whole("threads", self.threads, 1, 1024)
 
     @property
     def arithmetic(self) -> Arithmetic:

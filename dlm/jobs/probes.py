@@ -65,7 +65,7 @@ def refuse_state(kind: str, name: str, setting: dict[str, Any]) -> None:
 
     if state_after_a_call() != state_after_a_call():  # the first call may load or cache something
         raise InputError(
-            f"The {kind} {name.partition('@')[0]} changes its own state when it is called, so its run could not "
+            f"The {kind} {user_code.shown(name)} changes its own state when it is called, so its run could not "
             "resume exactly. For a schedule, give an objective the argument progress, which runs from 0 to 1."
         )
 
@@ -80,13 +80,8 @@ def _of_function(kind: str, name: str, function: user_code.Function, classes: in
         for progress in PROGRESS:
             if kind == "objective":
                 labels = torch.arange(8) % classes if classes else targets
-                offered: dict[str, Any] = {
-                    "outputs": logits.clone().requires_grad_(),
-                    "targets": labels,
-                    "progress": progress,
-                }
-                inputs = [first.clone().requires_grad_(), offered["outputs"]]
-                value = function(inputs[0], **{each: offered[each] for each in objectives.inputs_named(function)})
+                inputs = [each.clone().requires_grad_() for each in (first, logits)]
+                value = objectives.taking_any(function)(inputs[0], outputs=inputs[1], targets=labels, progress=progress)
             else:
                 inputs = [each.flatten().clone().requires_grad_() for each in (first, second)]
                 value = function(*inputs)
@@ -95,7 +90,7 @@ def _of_function(kind: str, name: str, function: user_code.Function, classes: in
     except Exception as error:  # the user's code
         takes = "log-likelihoods shaped (samples, batch)" if kind == "objective" else "the means and the variances"
         raise InputError(
-            f"{name.partition('@')[0]} fails ({type(error).__name__}: {error}): "
+            f"{user_code.shown(name)} fails ({type(error).__name__}: {error}): "
             f"it must be a function from {takes} to one number"
         ) from None
     return torch.stack(found).detach()

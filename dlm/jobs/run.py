@@ -207,15 +207,19 @@ class Run:
 
     def but(self, **changes: Any) -> Self:
         other = replace(self, **changes)
-        if changes.keys().isdisjoint(("dataset", "scale", "target", "task", "train_size")):
-            vars(other)["group"] = self.group  # a user's folder is slow to walk again
+        if changes.keys().isdisjoint(("dataset", "target", "task")):
+            vars(other)["data_id"] = self.data_id  # a user's folder is slow to walk again
         return other
 
     @cached_property
+    def data_id(self) -> str:
+        """A named set's name, or a digest of the user's data."""
+        return identity.dataset_id(self.dataset, self.target, self.task)
+
+    @property
     def group(self) -> str:
         """What the keys of all work on the same rows of data begin with."""
-        data = identity.dataset_id(self.dataset, self.target, self.task)
-        return f"{data}_{self.train_size}-{self.scale}" if self.train_size else f"{data}-{self.scale}"
+        return f"{self.data_id}_{self.train_size}-{self.scale}" if self.train_size else f"{self.data_id}-{self.scale}"
 
     @property
     def pairing(self) -> tuple[str, str, int]:

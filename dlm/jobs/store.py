@@ -54,11 +54,10 @@ class Store:
     def find(self, job: Job) -> Record | None:
         """The job's record, if it was made with the data and the arithmetic in use, from the weights now stored."""
         for path, record in self.stored(job.key):
-            self.has_used_local_work |= path.parent != self.published
             is_paired = self.arithmetic_for(job).allows(record.made.arithmetic)
-            is_on_this_data = record.data.fingerprint == self.fingerprint(job.run)
-            self.has_used_local_work |= not (is_paired and is_on_this_data)
-            if is_paired and is_on_this_data:
+            is_usable = is_paired and record.data.fingerprint == self.fingerprint(job.run)
+            self.has_used_local_work |= path.parent != self.published or not is_usable  # a chapter's findings ask
+            if is_usable:
                 inputs = [self.find(run) for run in job.inputs]
                 if record.inputs == [found.weights if found else None for found in inputs]:
                     return record
@@ -113,9 +112,8 @@ class Store:
 
     def seeds(self, run: Run) -> list[int]:
         """The seeds of all records on the run's data at its scale, with any number of training rows."""
-        data = run.group.partition("-")[0].partition("_")[0]
-        pattern = re.compile(rf"{data}(?:_\d+)?-{run.scale}-.*-s(\d+)-\w+\.json")
-        names = (path.name for folder in self.folders for path in folder.glob(f"{data}*.json"))
+        pattern = re.compile(rf"{run.data_id}(?:_\d+)?-{run.scale}-.*-s(\d+)-\w+\.json")
+        names = (path.name for folder in self.folders for path in folder.glob(f"{run.data_id}*.json"))
         return sorted({int(found[1]) for name in names if (found := pattern.fullmatch(name))})
 
     def write(self, job: Job, record: Record) -> None:

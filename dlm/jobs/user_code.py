@@ -34,6 +34,11 @@ def name_of(kind: str, value: object, known: Collection[str]) -> str:
     return text if ":" in text else one_of(kind, text, known, ", or give package.module:function")
 
 
+def shown(name: str) -> str:
+    """A function's name without its digest."""
+    return name.partition("@")[0]
+
+
 def own(names: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
     """Of these kinds and names of functions, those that are a user's."""
     return [(kind, name) for kind, name in names if ":" in name or isinstance(name, Packed)]

@@ -73,10 +73,11 @@ def posterior(
     from dlm.jobs.prepared_run import PreparedRun
 
     base, store = Run(dataset, network or "", scale, **table), Store()
-    kept = {name: (each, path) for name, each in _runs(base, store).items() if (path := store.weights_of(each))}
+    runs = _runs(base, store)
+    kept = {name: (each, path) for name, each in runs.items() if (path := store.weights_of(each))}
     if (variant, seed) not in kept:
         others = ", ".join(f"{label!r} with seed {number}" for label, number in sorted(kept)) or "none"
-        advice, record = "Train that run with dlm train.", _runs(base, store).get((variant, seed))
+        advice, record = "Train that run with dlm train.", runs.get((variant, seed))
         if not HAS_BOOK and record and not record.probes and campaign.keeps_weights(Run.from_description(record.run)):
             advice = f"Copy book/results/{record.key}.* from the project's repository to {store.folder}."
         raise InputError(
@@ -110,7 +111,7 @@ def _runs(base: Run, store: Store) -> dict[tuple[str, int], RunRecord]:
     """By label and seed, the setting's runs that were made on the data in use, from the parents now stored."""
     found = [
         record
-        for record in store.everything(f"{base.group.partition('-')[0]}[-_]*")
+        for record in store.everything(f"{base.data_id}[-_]*")
         if isinstance(record, RunRecord)
         and (record.run["network"], record.run["scale"]) == (base.network, base.scale)
         and record.data.fingerprint == store.fingerprint(base.but(train_size=record.run.get("train_size")))

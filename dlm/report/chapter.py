@@ -1,6 +1,5 @@
 """A chapter's parameters turned into results, and the sections that all chapters share."""
 
-import math
 import os
 import shlex
 import sys
@@ -26,7 +25,7 @@ from dlm.paper.studies import CLAIMS, QUESTIONS
 from dlm.paper.verdicts import Verdict
 from dlm.report import cards, parameters, prose, sources
 from dlm.report.findings import Page
-from dlm.support.checks import seconds, seed_list, whole
+from dlm.support.checks import budget_seconds, seed_list, worker_count
 from dlm.support.errors import say
 from dlm.support.intervals import MIN_SEEDS, name_seeds
 
@@ -63,9 +62,8 @@ class Chapter(Page):
         self.seeds, self._chosen_scale = seed_list(given["seeds"]), given["scale"]
         self.retrain = parameters.flag("retrain", given["retrain"] or False)
         self.store = scheduler.fresh_store() if self.retrain else Store()
-        self._machine = Machine(str(given["device"] or "auto").strip().lower())
-        self._workers = None if given["workers"] is None else whole("workers", given["workers"], 1, 10_000)
-        self._budget = math.inf if given["budget"] is None else seconds("budget", given["budget"])
+        self._machine = Machine(given["device"] or "auto")
+        self._workers, self._budget = worker_count(given["workers"]), budget_seconds(given["budget"])
 
     def run(self, *variants: Item) -> Results:
         """Read the stored records of these variants, and train only what is missing.
@@ -179,7 +177,7 @@ class Chapter(Page):
         what = "Means over the last five epochs, ± the standard deviation over seeds"
         if all(each == seeds[0] for each in seeds):
             return prose.table(frame, self.note(what, results, seeds[0] if seeds else None))
-        caution = "The rows differ in their seeds, so compare them by the paired differences only."
+        caution = "The rows differ in their seeds, so do not subtract them. The text compares runs in the same seeds."
         return prose.table(frame.assign(seeds=list(map(len, seeds))), f"{self.note(what, results)} {caution}")
 
     def note(self, what: str, results: Results | None = None, seeds: Iterable[int] | None = None) -> str:

@@ -1,5 +1,6 @@
 """Checks on values that arrive as text, from the command line or from papermill."""
 
+import math
 import re
 from collections.abc import Collection
 
@@ -37,6 +38,14 @@ def seconds(name: str, value: object, *, needs_unit: bool = False) -> float:
     if not found or not float(found[1]) or (needs_unit and not found[2]):
         raise InputError(f"{name} must be a time above 0, such as 90s, 20m or 8h, not {value!r}")
     return float(found[1]) * {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600, "d": 86_400}[found[2]]
+
+
+def budget_seconds(value: object) -> float:
+    return math.inf if value is None else seconds("budget", value)
+
+
+def worker_count(value: object) -> int | None:
+    return None if value is None else whole("workers", value, 1, 10_000)
 
 
 def seed_list(value: object) -> list[int] | None:

@@ -1,19 +1,12 @@
 """The first step of launching: read the data, so that no job has to download it or disagrees about it."""
 
-from dlm.datasets.catalog import NAMED
+from dlm.datasets.catalog import IMAGE_SETS, NAMED
 from dlm.jobs.job import Job
 from dlm.jobs.launch.missing import missing
 from dlm.jobs.run import Run
 from dlm.jobs.store import Store
 from dlm.support.errors import InputError, Problem, say
 from dlm.support.paths import data_folder
-
-OFFICIAL = {  # what torchvision leaves in the data folder
-    "cifar10": "cifar-10-batches-py",
-    "cifar100": "cifar-100-python",
-    "stl10": "stl10_binary",
-    "svhn": "test_32x32.mat",
-}
 
 
 def choose_fingerprints(jobs: list[Job], store: Store) -> dict[str, str]:
@@ -34,8 +27,8 @@ def choose_fingerprints(jobs: list[Job], store: Store) -> dict[str, str]:
 def read_without_downloading(jobs: list[Job], store: Store) -> None:
     """For a dry run: switch ``store`` to the user's data, and to the copies of named sets that are at hand."""
     store.fingerprints |= choose_fingerprints([job for job in jobs if job.run.dataset not in NAMED], store)
-    for name in sorted({job.run.dataset for job in jobs} & OFFICIAL.keys()):
-        if any((data_folder() / each).exists() for each in (f"{name}.npz", OFFICIAL[name])):
+    for name in sorted({job.run.dataset for job in jobs} & set(IMAGE_SETS)):
+        if any((data_folder() / each).exists() for each in (f"{name}.npz", NAMED[name].official)):
             try:
                 store.fingerprints |= choose_fingerprints([job for job in jobs if job.run.dataset == name], store)
             except InputError as problem:

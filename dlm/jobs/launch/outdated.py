@@ -38,7 +38,7 @@ def set_aside(jobs: Iterable[Job], store: Store, others: Sequence[Record] = ()) 
     for work, probes in stored:
         for probe in probes:
             if has_changed(json.dumps(probe)):
-                store.say_once([f"{probe['name'].partition('@')[0]} has changed, so its stored runs are set aside."])
+                store.say_once([f"{user_code.shown(probe['name'])} has changed, so its stored runs are set aside."])
                 store.set_aside(work, "json", "safetensors", "checkpoint")
 
 
@@ -46,7 +46,7 @@ def _check_same_as_here(kind: str, name: str, setting: dict[str, Any]) -> None:
     """A notebook keeps a module as it was imported or last changed, but a worker imports its file."""
     if not agree(_in_a_worker(kind, name, setting), _take(kind, name, setting)):
         raise InputError(
-            f"{name.partition('@')[0]} uses a module that differs from its file. "
+            f"{user_code.shown(name)} uses a module that differs from its file. "
             "Make the change in the file, and then import the module again or restart the kernel."
         )
 

@@ -38,6 +38,10 @@ def may_train() -> bool:
     return os.environ.get("DLM_TRAIN") != "0"
 
 
+def why_unfinished() -> str:
+    return "the budget is spent" if may_train() else "DLM_TRAIN=0 forbids training"
+
+
 def fresh_store() -> Store:
     """For retraining: an empty folder that later look-ups ignore, with no published records behind it."""
     home = runs_folder() / "retrained"
@@ -92,14 +96,17 @@ def _drain(todo: list[Job], store: Store, pool: Pool, deadline: float) -> dict[J
         stack.callback(pool.stop)
         progress = Progress(todo, store, stack)
         while running or (ready and time.time() < deadline):
-            ready.sort(key=priority.__getitem__)
-            for job in list(ready):
+            for job in sorted(ready, key=priority.__getitem__):
                 if time.time() < deadline and pool.has_room(job, store):
                     pool.start(job, store, deadline)
                     ready.remove(job)
                     running.add(job)
-            time.sleep(pool.pause)
-            for job, problem in pool.ended().items():
+            ended: dict[Job, Problem | None] = {}
+            while running and not ended:
+                progress.show(running)
+                time.sleep(pool.pause)
+                ended = pool.ended()
+            for job, problem in ended.items():
                 running.remove(job)
                 progress.end(job)
                 if problem:
@@ -111,7 +118,7 @@ def _drain(todo: list[Job], store: Store, pool: Pool, deadline: float) -> dict[J
                 elif time.time() < deadline:
                     failures[job] = RunError("its worker ended without a record; the same command resumes it")
             ready += graph.get_ready()
-            progress.show(running)
+        progress.show(running)
     for job in todo:
         if failed := [run for run in job.inputs if run in failures]:
             failures[job] = RunError(f"{failed[0].key} failed")

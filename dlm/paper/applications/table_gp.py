@@ -1,8 +1,7 @@
 """GPyTorch's sparse Gaussian process, under both objectives and all three likelihoods."""
 
-import math
 import warnings
-from itertools import count, islice
+from itertools import islice
 
 import numpy as np
 import torch
@@ -10,7 +9,7 @@ from torch import Tensor, nn
 from torch.distributions import Normal
 from torch.nn.functional import logsigmoid
 
-from dlm.engine.randomness import stream
+from dlm.engine.batches import endless_rows
 from dlm.paper.applications.common import BATCH, Choices, Pair, Prediction, Predictor, deviation
 from dlm.paper.sweep import CLASSES, OWN_NOISE
 
@@ -66,7 +65,7 @@ def fit_all(train: Pair, likelihood: str, choices: Choices, steps: int, seed: in
     etas = torch.tensor([eta for _, eta in choices])
     adam = torch.optim.Adam(gp.parameters(), lr=0.03, fused=True)
     cosine = torch.optim.lr_scheduler.CosineAnnealingLR(adam, steps)
-    for rows in _batches(len(y), steps, seed):
+    for rows in islice(endless_rows(len(y), BATCH, seed), steps):
         mean_log, found = log_terms(gp, likelihood, x[rows], y[rows])
         losses = -torch.where(is_dlm, found.log_p.mean(1), mean_log.mean(1))
         kl = gp.variational_strategy.kl_divergence().sum(1)
@@ -81,9 +80,3 @@ def fit_all(train: Pair, likelihood: str, choices: Choices, steps: int, seed: in
         return [Prediction(*of_one_fit) for of_one_fit in zip(*found)]
 
     return predict
-
-
-def _batches(size: int, steps: int, seed: int) -> list[Tensor]:
-    orders = (torch.randperm(size, generator=stream(seed, "rows", e)) for e in count())
-    pieces = math.ceil(size / BATCH)
-    return list(islice((rows for o in orders for rows in o.tensor_split(pieces)), steps))
