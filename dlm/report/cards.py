@@ -16,16 +16,21 @@ from dlm.report import prose
 from dlm.support.checks import one_of
 
 READING = (
-    "Each result is the mean of the seeds' paired differences with its 95% interval, signed so that positive agrees "
-    "with the claim. The interval covers {}. "
-    "[One rule](manual/verdicts.md) gives every verdict, and a verdict belongs to its scale."
+    "The paper's claims are numbered 1 to 26, and our own hypotheses Q1, Q2 and so on. We compute each difference "
+    "within a seed, and report its mean and 95% interval. A positive difference agrees with the claim. "
+    "If the whole interval is within 0.01 nats of zero, the result is *slight* or a *tie*. The interval covers {}. "
+    "[Fixed rules](manual/verdicts.md) give the verdicts, and a verdict holds only at its own scale."
 )
 FIXED_TEST_SET = "the seeds' variation on one fixed test set"
 MARKS = {
-    "†": "† About absolute size, so judged at the paper's scale only.",
+    "†": "† This claim is about absolute values, so we judge it only at the paper scale. There, the result is how far "
+    "the value lies inside the allowed range. At other scales, the result lists the value in each seed.",
     "‡": "‡ The paper asserts or implies this without an experiment. The test is ours.",
 }
-OVERRULED = "No contradicted part stands after Holm's correction for several tests, so the claim is not contradicted."
+OVERRULED = (
+    "Taken alone, a part is contradicted. But it is not significant after Holm's correction for several tests, "
+    "so the claim as a whole is not contradicted."
+)
 NAMED_PARTS = 4  # more are only counted
 
 
@@ -61,10 +66,9 @@ def what_holds(found: Judgement) -> str:
     if found.verdict is not Verdict.PARTLY:
         return ""
     held = [part.label for part in found.parts if part.verdict is Verdict.SUPPORTED]
-    count = f"{len(held)} of {len(found.parts)} parts"
-    return (
-        f"It holds in {count}: {prose.text('; '.join(held))}." if len(held) <= NAMED_PARTS else f"It holds in {count}."
-    )
+    named = f": {prose.text('; '.join(held))}" if len(held) <= NAMED_PARTS else ""
+    is_open = any(part.awaits_seeds for part in found.parts)
+    return f"It holds in {len(held)} of {len(found.parts)} parts{named}." + " Not all parts have three seeds." * is_open
 
 
 def marks(found: Iterable[Judgement]) -> list[str]:

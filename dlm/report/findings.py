@@ -90,7 +90,11 @@ def _finding(page: Page, text: str) -> None:
 
 
 def _afterthought(page: Page, text: str) -> None:
-    display(prose.page('<div class="afterthought">', prose.small("Found after the runs"), text, "</div>"))
+    display(
+        prose.page(
+            '<div class="afterthought">', prose.small("Found after the runs, and not a planned test"), text, "</div>"
+        )
+    )
 
 
 KINDS: dict[str, Callable[[Page, str], None]] = {

@@ -264,10 +264,10 @@ def source_of(panels: Sequence[Panel], scale: str | None) -> str:
         facts.append(name_seeds(drawn))
     source = ", ".join(facts).capitalize()
     if fewest < len(drawn):
-        source += f"; some series have only {fewest} of them"
+        source += f". Some of the results have only {fewest} of these seeds"
     if any(panel.paired for panel in panels):
-        source += ", so a panel's bold curves average the seeds they all have"
-    lines = "Thin lines are seeds, bold ones their mean. " * any(panel.has_lines for panel in panels)
+        source += ". In each panel, the bold curves average only the seeds that all its curves share"
+    lines = "Thin lines are single seeds, and bold lines are their mean. " * any(panel.has_lines for panel in panels)
     cropped = "The first epochs may lie outside the axes. " * any(panel.is_cropped for panel in panels)
     return f"{lines}{cropped}{source}." if source else ""
 

@@ -76,11 +76,12 @@ def compare(subject: str, reference: str, differences: pd.Series, unit: str = "n
     fact = f"{subject} is {amount} {'above' if found.mean > 0 else 'below'} {reference}"
     if len(found.seeds) < MIN_SEEDS:
         return f"{fact} in {name_seeds(found.seeds)}. With fewer than three seeds we give no verdict."
-    basis = f"95% interval {found.low:+.3f} to {found.high:+.3f}, {name_seeds(found.seeds)}"
+    low, high = (found.low, found.high) if found.mean > 0 else (-found.high, -found.low)  # of the amount as it is said
+    basis = f"95% interval {low:z.3f} to {high:z.3f}, {name_seeds(found.seeds)}"
     if not found.holds_zero:
         return f"{fact} ({basis})."
     if unit == "nats" and found.low > -SLIGHT and found.high < SLIGHT:
-        return f"{subject} ties with {reference} ({basis})."
+        return f"{fact} ({basis}). The whole interval is within {SLIGHT} nats of zero, so we call this a tie."
     return f"{fact} on average, but the difference is not significant ({basis})."
 
 

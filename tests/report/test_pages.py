@@ -1,5 +1,7 @@
 """The pieces that pages are made of: sentences, tables and figures."""
 
+import re
+
 import pandas as pd
 import pytest
 from markdown_it import MarkdownIt
@@ -26,7 +28,9 @@ def test_a_users_text_stays_text():
 
 @pytest.mark.parametrize(("kind", "side"), [("supported", "above"), ("contradicted", "below")])
 def test_a_computed_sentence_follows_the_side_that_wins(kind, side):
-    assert f"0.110 nats {side}" in prose.compare("A", "B", pd.Series(DIFFERENCES[kind]))
+    sentence = prose.compare("A", "B", pd.Series(DIFFERENCES[kind]))
+    low, high = map(float, re.search(r"interval (\S+) to (\S+),", sentence).groups())
+    assert f"0.110 nats {side}" in sentence and 0 < low < 0.11 < high
 
 
 @pytest.mark.parametrize(
@@ -59,7 +63,7 @@ def test_a_caption_does_not_lend_one_series_the_seeds_of_another(second, flagged
     picture = plots.Picture("")
     picture[0].dots({"a": pd.Series([1.0, 2.0]), "b": pd.Series(1.0, second)}, "x")
     picture.show("Name", "Caption.", scale="small")
-    assert "seeds 0 and 1" in displayed[-1].data and ("only 1 of them" in displayed[-1].data) == flagged
+    assert "seeds 0 and 1" in displayed[-1].data and ("only 1 of these seeds" in displayed[-1].data) == flagged
 
 
 @pytest.mark.parametrize(("seeds", "mean", "paired"), [([1], 3.0, True), ([0, 1], 2.0, False), ([2], 2.0, False)])

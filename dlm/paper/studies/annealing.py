@@ -78,11 +78,11 @@ CLAIMS = [
     Claim(
         "Q18",
         ANNEALING,
-        "The schedule matters more than the objective",
+        "The learning-rate schedule matters more than the objective",
         [
             Positive(
                 "gain",
-                "with 10 samples, annealing gains the ELBO more than its earlier lead over DLM",
+                "with 10 samples, annealing lowers the ELBO's test loss by more than the gap before annealing",
                 lambda results: final(results, ELBO, 10) - final(results, ANNEALED[0], 10) - final_gap(results, 10),
             )
         ],
@@ -104,7 +104,7 @@ CLAIMS = [
     Claim(
         "Q20",
         ANNEALING,
-        "Annealed, and with enough weight samples, DLM wins",
+        "With learning-rate decay and enough weight samples, DLM wins",
         [
             Positive(
                 "lead",
@@ -117,7 +117,7 @@ CLAIMS = [
     Claim(
         "Q24",
         RESNET,
-        "PreResNet20 loses too, once it has trained as long",
+        "With PreResNet20 trained for 200 epochs, DLM loses too",
         [above("gap", v.for_200_epochs(DLM), v.for_200_epochs(ELBO))],
         settings=[("cifar10", "preresnet20")],
         not_at=["matched", "paper"],

@@ -75,15 +75,15 @@ def _on_tables(id: str, text: str, *comparisons: Positive) -> Claim:
 
 CLAIMS = APPLICATIONS = [
     _on_tables("Q10", "DLM wins in a sparse Gaussian process", _leads(GP)),
-    _on_tables("Q11", "A network gains too, when its noise is fixed", _leads(NETWORK)),
+    _on_tables("Q11", "DLM also wins in a regression network with fixed noise", _leads(NETWORK)),
     _on_tables(
         "Q12",
-        "DLM wins by using the posterior's variance as the noise that the likelihood lacks",
+        "DLM wins by modelling the missing noise, so its lead shrinks with input-dependent noise",
         *(_lead_falls(model, OWN_NOISE) for model in MODELS),
     ),
     _on_tables(
         "Q13",
-        "A classifier lacks no noise, so DLM gains less there",
+        "DLM's lead is smaller in classification than in regression with fixed noise",
         *(_lead_falls(model, CLASSES) for model in MODELS),
     ),
     _claim(

@@ -81,7 +81,7 @@ CLAIMS = [
     Claim(
         "Q21",
         CHOICES,
-        "Independent runs make up for DLM's deficit",
+        "An ensemble of independent runs makes up for DLM's deficit",
         [
             Positive(
                 "closing",

@@ -43,7 +43,7 @@ def checks() -> dict[str, list[bool]]:
         drawn = [estimates(sigma, samples) for samples in SAMPLES]
         bias = [weight @ dlm - true_dlm for _, dlm, weight in drawn]
         for label, holds in {
-            "the dlm loss is at most the elbo loss, for every sample": all(
+            "the dlm loss is at most the elbo loss, for every set of weight samples": all(
                 (dlm <= elbo + 1e-12).all() for elbo, dlm, _ in drawn
             ),
             "with one sample they are equal": np.allclose(*drawn[0][:2], rtol=0, atol=1e-12),
@@ -70,7 +70,7 @@ CLAIMS = [
     Claim(
         26,
         Study("objectives", [], scales=EVERY_SCALE),
-        "The dlm loss is the lower, and only its estimate is biased",
+        "The dlm loss is at most the elbo loss, and only the estimate of the dlm loss is biased",
         [AgainstExactValues()],
         settings=(),
         pooled=True,

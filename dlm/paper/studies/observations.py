@@ -60,7 +60,7 @@ def _reversal(results: Results) -> str:
     at_the_end = q.follows_test_loss(results, v.TO_DLM_FROM_ELBO, "dlm_objective")
     test, own = (results.above(DLM_FROM_ELBO, ELBO, measure) for measure in ("test_nll", "dlm_objective"))
     reverses = len(at_the_end) and at_the_end.all() and (test * own < 0).all()
-    return "reverses at η = 0.1 with five-epoch means" if reverses else ""
+    return "but at η = 0.1 the result reverses with five-epoch means" if reverses else ""
 
 
 def _early_difference(results: Results) -> pd.Series:
@@ -91,7 +91,7 @@ CLAIMS = [
         3,
         OBS2,
         "Seeds behave alike",
-        [Always("signs", "seeds with the usual signs in the test loss and both objectives", keeps_usual_signs)],
+        [Always("signs", "seeds whose three differences have the same signs as in most seeds", keeps_usual_signs)],
     ),
     Claim(
         4,
@@ -138,7 +138,7 @@ CLAIMS = [
     Claim(
         9,
         OBS4,
-        "Continuing with DLM lowers its objective, yet raises the losses",
+        "Continuing with DLM lowers the dlm objective, yet raises the test loss, the dlm loss and the elbo objective",
         [
             falls(v.TO_DLM_FROM_ELBO, "dlm_objective"),
             *(rises(v.TO_DLM_FROM_ELBO, measure) for measure in ("elbo_objective", "test_nll", "dlm_loss")),
@@ -147,7 +147,7 @@ CLAIMS = [
     Claim(
         10,
         NO_KL,
-        "Without the KL term both get worse, and DLM stays behind",
+        "Without the KL term both objectives reach a worse test loss, and DLM stays behind",
         [
             above("ELBO", ELBO_WITHOUT_KL, ELBO),
             above("DLM", DLM_WITHOUT_KL, DLM),
@@ -172,7 +172,7 @@ CLAIMS = [
     Claim(
         13,
         OBS4,
-        "The elbo objective follows the test loss, and no dlm objective does",
+        "The elbo objective follows the test loss, and the dlm objective does not for any η",
         [Always("both halves", "seeds in which both halves hold on all three paths", only_elbo_aligns)],
         caveat=_reversal,
     ),

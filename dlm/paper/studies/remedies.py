@@ -58,7 +58,7 @@ def _under_bound(bound: int) -> list[Comparison]:
         above(f"gap at {bound}", dlm, elbo),
         Positive(
             f"narrowing at {bound}",
-            f"the gap is smaller under bound {bound}",
+            f"the gap is smaller under a bound of {bound}",
             lambda results: q.gap(results) - q.gap(results, elbo, dlm),
         ),
     ]
@@ -92,7 +92,7 @@ CLAIMS = [
     Claim(
         19,
         C3,
-        "Bounds narrow the gap, but the ELBO without a bound beats every bounded run",
+        "Bounds narrow the gap, but DLM still loses under every bound, and the unbounded ELBO beats every bounded run",
         _under_bounds,
         settings=CIFARS,
     ),

@@ -51,7 +51,7 @@ def _noisier(name: str, variant: Variant) -> Positive:
 def _beaten_by_between(variant: Variant) -> Positive:
     return Positive(
         variant.label,
-        f"the chosen t beats {variant}",
+        f"the chosen intermediate loss beats {variant}",
         lambda results: q.chosen_loss(results, [variant]) - q.chosen_loss(results, v.BETWEEN),
     )
 
@@ -101,14 +101,19 @@ CLAIMS = [
     Claim(
         "Q4",
         CHECKS,
-        "A wide start makes the gap grow",
+        "Large initial weights make the gap grow",
         [
             Positive(
                 "growth",
-                "the gap is larger from the wide start",
+                "the gap is larger with large initial weights",
                 lambda results: q.gap(results, v.wide_start(ELBO), v.wide_start(DLM)) - q.gap(results),
             )
         ],
     ),
-    Claim("Q5", CHECKS, "A loss between the two beats both", [_beaten_by_between(each) for each in PAIR]),
+    Claim(
+        "Q5",
+        CHECKS,
+        "A loss between the elbo and dlm losses beats each of them",
+        [_beaten_by_between(each) for each in PAIR],
+    ),
 ]

@@ -154,7 +154,7 @@ CLAIMS = [
     Claim(
         "Q25",
         UNDERFITTING,
-        "With enough test samples, DLM wins where the ELBO underfits",
+        "With enough weight samples, DLM wins where the ELBO underfits",
         [PredictsTheWinner()],
         settings=ALEXNETS,
         pooled=True,
