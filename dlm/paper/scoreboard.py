@@ -43,7 +43,8 @@ class Judgement:
     def where(self) -> str:
         if len(self.settings) == 1:
             return self.settings[0].dataset
-        return f"{len(self.settings)} settings" if self.settings else "exact"
+        kind = "settings" if len({results.base.network for results in self.settings}) > 1 else "data sets"
+        return f"{len(self.settings)} {kind}" if self.settings else "exact"
 
     @property
     def awaits_seeds(self) -> bool:
