@@ -1,13 +1,14 @@
 """Properties that the mathematics guarantees, in float64."""
 
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize
 from torch import nn
-from torch.distributions import Normal, kl_divergence
+from torch.distributions import Categorical, Normal, kl_divergence
 
 import dlm
 from dlm.engine.batched_mlp import BatchedMLP
@@ -71,6 +72,28 @@ def test_the_power_loss_falls_from_the_elbo_loss_to_the_dlm_loss(seed):
     torch.testing.assert_close(power_loss(log_lik, t=1e-7 / 3**seed), losses[0], rtol=1e-6, atol=0)
     torch.testing.assert_close(elbo_loss(log_lik[:1]), dlm_loss(log_lik[:1]))
     assert max(loss(log_lik, 0.001) for loss in (elbo_loss, dlm_loss, power_loss)) <= -np.log(0.001) + 1e-12
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_each_further_sample_lowers_the_mean_dlm_loss(seed):
+    """Burda et al. (2016), Theorem 1. Over all subsets of a fixed set of samples it holds exactly."""
+    torch.manual_seed(seed)
+    log_lik = -(3.0**seed) * torch.rand(6, 7).double()
+    means = [
+        np.mean([dlm_loss(log_lik[list(subset)]).item() for subset in combinations(range(6), size)])
+        for size in range(1, 7)
+    ]
+    assert means[0] == pytest.approx(elbo_loss(log_lik).item())
+    assert (np.diff(means) < 0).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_two_kinds_of_uncertainty_add_up_to_the_entropy_and_disagreement_is_at_most_log_samples(seed):
+    torch.manual_seed(seed)
+    q = dlm.MeanField(nn.Linear(3, 20).double(), rho=3.0 * seed - 6)
+    p = dlm.predict(q, 10 * torch.randn(40, 3).double(), samples=3)
+    torch.testing.assert_close(p.epistemic + p.aleatoric, Categorical(p.probabilities).entropy())
+    assert (p.aleatoric >= 0).all() and (p.epistemic <= np.log(3) + 1e-12).all()
 
 
 def test_the_kl_is_the_sum_that_torch_gives():
