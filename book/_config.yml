@@ -41,7 +41,6 @@ sphinx:
     bibtex_reference_style: author_year
     autodoc_typehints: none
     autodoc_member_order: bysource
-    autodoc_preserve_defaults: true
     napoleon_use_param: false
     nitpick_ignore: [["py:exc", FloatingPointError]]
     html_theme_options:

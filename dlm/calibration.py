@@ -39,21 +39,21 @@ def calibrate(
 ) -> MeanField:
     """A posterior whose means are the trained ``module``'s weights, with variances that suit held-out ``data``.
 
-    It fits one standard deviation for each tensor, and one temperature. If that scores no better on ``data`` than a
-    temperature alone, the standard deviations end at 0. To load a saved result, wrap the module with
-    ``MeanField.from_pretrained``.
+    It fits one standard deviation for each weight tensor, and one temperature. If the result scores no better on
+    ``data`` than a temperature alone, the standard deviations are set to 0. To load a saved result, wrap the module
+    with ``MeanField.from_pretrained``.
 
     Args:
-        module: It is copied, and runs as in ``eval()`` mode.
-        data: As for ``fit``. The module must not have been trained on it.
-        likelihood: One of dlm's own. By default ``"categorical"`` for integer targets, and else ``"gaussian"``.
-        bayesian: The layers or weights that get a variance, as for ``MeanField``. By default all trainable ones.
-        objective: As for ``fit``. The elbo loss would only shrink the standard deviations.
-        steps: Of Adam, on one batch each.
-        samples: The weight samples in each step.
-        batch_size: By default 128. A DataLoader keeps its own.
-        seed: Sets the batches and the samples.
-        progress: Show a progress bar. By default, only on a terminal.
+        module: The trained module. It is copied, and runs as in ``eval()`` mode.
+        data: Examples in any form that ``fit`` takes. The module must not have been trained on it.
+        likelihood: One of dlm's own. The default is ``"categorical"`` for integer targets, and else ``"gaussian"``.
+        bayesian: The layers or weights that get a variance, as for ``MeanField``. By default all of them do.
+        objective: The loss to minimize, as for ``fit``. The elbo loss would only shrink the standard deviations.
+        steps: The number of Adam's steps, each of which takes one batch.
+        samples: The number of weight samples in each step.
+        batch_size: The number of examples in a batch, by default 128. A DataLoader keeps its own batch size.
+        seed: The seed for the batches and the weight samples.
+        progress: Whether to show a progress bar. By default it is shown only on a terminal.
     """
     if steps < 0:
         raise ValueError(f"steps must be at least 0, not {steps}")

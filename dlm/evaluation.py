@@ -32,13 +32,13 @@ def evaluate(
     seed: int = 0,
     level: float = LEVEL,
 ) -> dict[str, float]:
-    """Score ``q`` on ``data``, averaging probabilities over samples that are made anew for each batch.
+    """Score ``q`` on ``data``. Probabilities are averaged over weight samples, which are drawn anew for each batch.
 
-    Returns ``nll``, eq. (2). The categorical likelihood adds ``accuracy``, ``brier`` and
-    ``calibration_error`` (15 equal bins of confidence), and all four are means over the labels, be they of examples,
-    tokens or pixels. The Bernoulli one adds the same three, with each label as a choice between two classes. The
-    Gaussian one adds ``rmse`` and ``coverage``, the share of targets inside the central predictive interval of
-    probability ``level``.
+    The result is a dict that holds ``nll``, the test loss of eq. (2). The categorical likelihood adds ``accuracy``,
+    ``brier`` and ``calibration_error``, which uses 15 equal bins of confidence. If each token or pixel has a label,
+    all four scores are means over those labels. The Bernoulli likelihood adds the same three scores, and treats each
+    label as a choice between two classes. The Gaussian likelihood adds ``rmse`` and ``coverage``, which is the share
+    of targets inside the central predictive interval of probability ``level``.
 
     ``data``, ``batch_size`` and ``likelihood`` are as for ``fit``.
     """

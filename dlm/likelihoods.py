@@ -1,4 +1,4 @@
-"""Likelihoods. Each takes outputs shaped (M, batch, ...) and targets, and returns log p shaped (M, batch).
+"""Each likelihood takes outputs shaped (M, batch, ...) and targets, and returns log p shaped (M, batch).
 
 An example's log p is the sum over its labels or targets. The outputs may also be an object or a dict with ``logits``,
 as Hugging Face models return. Options are given with ``functools.partial``.

@@ -1,4 +1,4 @@
-"""Loss terms. Each takes log p(y | θ_m, x) shaped (M, batch), and returns the mean over the batch."""
+"""Each loss takes the log-likelihoods under M weight samples, shaped (M, batch), and returns a mean over the batch."""
 
 from __future__ import annotations
 

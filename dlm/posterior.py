@@ -24,18 +24,18 @@ Names = str | Iterable[str] | None
 class MeanField(nn.Module):
     """One Gaussian N(μ, σ²) for each trainable weight of ``module``, with σ = softplus(ρ).
 
-    ``mu`` and ``rho`` are flat, in the order of ``module.parameters()``, and never below float32.
+    ``mu`` and ``rho`` are flat vectors in the order of ``module.parameters()``, with at least float32 precision.
     μ starts at the module's weights. The module is copied, so it is never changed.
 
-    Trainable BatchNorm trains on the statistics of the batch, and predicts from those that ``fit`` gathers at its
-    end. Frozen BatchNorm keeps its own. For a module that is already trained, use ``from_pretrained``.
+    Trainable BatchNorm uses each batch's statistics in training, and predicts from statistics that ``fit`` gathers at
+    its end. Frozen BatchNorm keeps its own statistics. For a module that is already trained, use ``from_pretrained``.
 
     Args:
         module: Any module. Its weights with ``requires_grad=False`` stay as they are.
-        rho: Where every ρ starts. The default gives σ = 0.007.
+        rho: The initial value of every ρ. The default gives σ = 0.007.
         bayesian: Names of layers or weights, with ``*`` as a wildcard, such as ``"fc"`` or ``["*.bias"]``.
-            Only these get a Gaussian. The other trainable weights form the flat vector ``plain``, and are
-            trained as plain numbers, with no prior. The default is all of them, and ``[]`` is none.
+            Only these weights get a Gaussian. By default all weights do, and with ``[]`` none does. The other
+            trainable weights are deterministic, have no prior, and form the flat vector ``plain``.
         keep_statistics: Treat all layers' running statistics as frozen.
     """
 
@@ -69,7 +69,7 @@ class MeanField(nn.Module):
         """A posterior that predicts as the trained ``module`` does, with a prior centred on its weights.
 
         Every layer keeps its running statistics. Each σ starts at ``relative_sigma`` times the size of
-        its weight. ``bayesian`` is as above.
+        its weight. ``bayesian`` chooses the weights that get a Gaussian, as in the constructor.
         """
         if not 0 < relative_sigma < math.inf:
             raise ValueError(f"relative_sigma must be a finite number above 0, not {relative_sigma}")
@@ -112,8 +112,8 @@ class MeanField(nn.Module):
     def forward(self, *inputs: Any, samples: int = 10, generator: torch.Generator | None = None, **options: Any) -> Any:
         """The module's outputs under ``samples`` weight samples, shaped (samples, batch, ...).
 
-        Each sample serves the whole batch. Sampling goes on in ``eval()`` mode. Tuples, dicts and
-        dataclasses keep their type, and each tensor in them gains the first axis.
+        Each weight sample is used for the whole batch, and weights are sampled in ``eval()`` mode too. If the module
+        returns a tuple, a dict or a dataclass, the result has the same type, and each tensor gains the first axis.
         """
         return self.outputs(self.noise(samples, generator), *inputs, **options)
 
@@ -166,7 +166,7 @@ class MeanField(nn.Module):
         return (self._plain_layout if flat is self.plain else self._layout).views(flat)
 
     def penalty(self, regularizer: Callable[[Tensor, Tensor], Tensor] = regularizers.kl) -> Tensor:
-        """``regularizer`` of the weights that are drawn, with μ measured from the prior's mean."""
+        """The regularizer's value over the Bayesian weights, with μ measured from the prior's mean."""
         mu = self.mu if self.prior_mean is None else self.mu - self.prior_mean
         if self._sampled is None:
             return regularizer(mu, self.variance)
@@ -184,7 +184,7 @@ class MeanField(nn.Module):
     def interpolate(self, other: "MeanField", alpha: float, *, linear_in: str = "variance") -> Self:
         """The posterior at ``alpha`` on the path from this one (0) to ``other`` (1).
 
-        μ moves on a line. So does σ², as in the paper, or ρ with ``linear_in="rho"``, as in its code.
+        The path is linear in μ and σ², as in the paper. ``linear_in="rho"`` gives μ and ρ, as in the authors' code.
         """
         if linear_in not in ("variance", "rho"):
             raise ValueError(f"linear_in must be 'variance' or 'rho', not {linear_in!r}")
@@ -220,8 +220,8 @@ class MeanField(nn.Module):
     def load(self, path: str | Path, *, strict: bool = True) -> Self:
         """Take the posterior from a file made by ``save``, or from one of the authors' checkpoints.
 
-        The weights' names and shapes, and the frozen weights and buffers, must be those that the file
-        describes. ``strict=False`` checks only the number of weights, as is done if it describes none.
+        The weights' names and shapes, and the frozen weights and buffers, must be those that the file describes.
+        With ``strict=False``, or if the file describes no network, only the number of weights is checked.
         """
         state, notes = weights.read_posterior(Path(path))
         for vector, kind in ("mu", "weights"), ("plain", "plain weights"):

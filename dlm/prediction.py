@@ -29,21 +29,21 @@ class ClassPrediction:
     """What ``predict`` returns for classes. Entropies are in nats, and are summed over an example's labels."""
 
     probabilities: Tensor
-    """(examples, ..., classes), the mean over the samples. For Bernoulli, each label's probability of being 1."""
+    """The mean over the weight samples, shaped (examples, ..., classes). For Bernoulli, each label's chance of a 1."""
     epistemic: Tensor
-    """(examples,), how far the samples disagree. With ``aleatoric`` it adds up to the entropy of ``probabilities``."""
+    """How much the weight samples disagree on each example. It is the entropy of the mean, minus ``aleatoric``."""
     aleatoric: Tensor
-    """(examples,), the mean entropy of one sample's prediction."""
+    """For each example, the mean entropy of a single weight sample's prediction."""
 
 
 @dataclass(frozen=True)
 class RegressionPrediction:
-    """What ``predict`` returns for regression: an equal mixture of one Gaussian for each sample."""
+    """What ``predict`` returns for regression: an equal mixture of one Gaussian for each weight sample."""
 
     means: Tensor
     """Each sample's means, shaped (samples, examples), or (samples, examples, targets) for several targets."""
     stds: Tensor
-    """Each sample's standard deviations, shaped likewise."""
+    """Each sample's standard deviations, in the same shape as ``means``."""
 
     @property
     def mean(self) -> Tensor:
@@ -57,12 +57,12 @@ class RegressionPrediction:
 
     @property
     def epistemic(self) -> Tensor:
-        """(examples,), the variance of the samples' means, summed over the targets."""
+        """For each example, the variance of the weight samples' means, summed over the targets."""
         return _sum_per_example(self.means.var(0, correction=0))
 
     @property
     def aleatoric(self) -> Tensor:
-        """(examples,), the mean variance of the noise, summed over the targets."""
+        """For each example, the mean variance of the noise, summed over the targets."""
         return _sum_per_example(self.stds.square().mean(0))
 
     def interval(self, level: float = LEVEL) -> tuple[Tensor, Tensor]:
@@ -90,17 +90,17 @@ def predict(
     likelihood: str | Likelihood | None = None,
     seed: int = 0,
 ) -> Any:
-    """Predict for each example of ``x``, in order. The same samples serve them all, and the results are on the CPU.
+    """Predict for each example of ``x``, in order. All examples share their weight samples. Results are on the CPU.
 
     Args:
         q: The posterior.
         x: A tensor, an array or a DataFrame, a tuple of several inputs, or a dict of them. Or a Dataset or
             DataLoader, whose targets, if it has any, are left out. A loader neither shuffles nor drops rows here.
-        samples: The weight samples.
-        batch_size: The examples in each call of the module, by default 128. A DataLoader keeps its own.
-        likelihood: By default the one that ``q`` was fitted with. If no ``fit`` has seen the targets, an even
-            number of Gaussian outputs with no ``noise`` is read as means followed by log deviations.
-        seed: Sets the samples.
+        samples: The number of weight samples.
+        batch_size: The number of examples in a batch, by default 128. A DataLoader keeps its own batch size.
+        likelihood: The default is the one that ``q`` was fitted with. If no ``fit`` has seen the targets, an even
+            number of Gaussian outputs with no ``noise`` is read as means followed by log standard deviations.
+        seed: The seed for the weight samples.
 
     Returns:
         A ``RegressionPrediction`` for the Gaussian likelihood, and otherwise a ``ClassPrediction``.

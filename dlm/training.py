@@ -103,41 +103,41 @@ def fit(
     compile: bool = False,
     progress: bool | None = None,
 ) -> list[dict[str, float]]:
-    """Train ``q`` in place with Adam, on the device it is on: minimise loss + η·regularizer/N.
+    """Train ``q`` in place with Adam, on its own device. The objective is loss + η·regularizer/N.
 
     Args:
         q: The posterior. Calling ``fit`` again continues from it, with new batches and noise and a fresh Adam.
         data: ``(x, y)`` as tensors, arrays or DataFrames; a Dataset; or a DataLoader. Several inputs may come before
-            ``y``. Inputs in a dict reach the module by keyword, and it may hold the targets too, as ``"labels"``.
+            ``y``. A dict of inputs reaches the module by keyword, and may hold the targets too, as ``"labels"``.
         objective: ``"elbo"``, ``"dlm"``, ``"power"``, or a function from (M, batch) log-likelihoods to a loss.
             The function also gets whichever of these it names: ``outputs``, the module's outputs under each weight
             sample; ``targets``; and ``progress``, the share of this call's steps that is done, from 0 to 1.
-        epochs: Passes over the data.
-        seed: Sets the batches, the weight noise and dropout.
-        eta: The regularizer's weight. 1 with ``"elbo"`` is variational inference.
+        epochs: The number of passes over the data.
+        seed: The seed for the batches, the weight samples and dropout.
+        eta: η, the regularizer's weight. With η = 1, the objective ``"elbo"`` is standard variational inference.
         lr: Adam's learning rate.
-        schedule: ``"constant"``, ``"cosine"``, ``"linear"``, or a function from the share of ``epochs``
-            that is done to a factor for ``lr``. These change the rate between epochs. ``"anneal"`` changes it at
-            every step: it rises over 40 steps, and then falls linearly to 0.
-        batch_size: By default 128. A DataLoader keeps its own.
-        samples: M, the weight samples in each step.
+        schedule: ``"constant"``, ``"cosine"``, ``"linear"``, or a function that takes the share of ``epochs`` that is
+            done and returns a factor for ``lr``. These change the learning rate between epochs. With ``"anneal"``,
+            the learning rate changes at every step: it rises over 40 steps, and then falls linearly to 0.
+        batch_size: The number of examples in a batch, by default 128. A DataLoader keeps its own batch size.
+        samples: M, the number of weight samples in each step.
         regularizer: ``"kl"``, ``"mean"``, ``"mv"``, ``"eb"``, or a function of μ and σ².
-        prior_variance: Of each weight, for ``"kl"``. By default the paper's 0.05.
-        examples: The N of the objective. By default the number of examples in one pass over ``data``.
+        prior_variance: The prior's variance for each weight, in the regularizer ``"kl"``. The default is 0.05.
+        examples: N, which divides the regularizer. The default is the number of examples in one pass over ``data``.
         likelihood: ``"categorical"``, ``"bernoulli"``, ``"gaussian"``, or a function of the outputs and ``y``.
-            ``q`` remembers it. The default is the one that it remembers, and at first ``"categorical"``.
-        validation: Data that is scored after each epoch. ``q`` ends as it was at the epoch with the lowest NLL.
-        patience: Stop when that many epochs have not lowered the validation NLL.
-        smoothing: The constant a of eq. (8), passed to the objective when it is not 0.
-        augment: A function of a batch of inputs and a generator.
+            ``q`` remembers its likelihood, and uses it by default. A new posterior starts with ``"categorical"``.
+        validation: Data that is scored after each epoch. ``q`` keeps the weights of the epoch with the lowest loss.
+        patience: Stop when that many epochs have not lowered the validation loss.
+        smoothing: The constant a of eq. (8), which caps each example's loss. If it is not 0, the objective gets it.
+        augment: A function that takes a batch of inputs and a ``torch.Generator``, and returns augmented inputs.
         max_norm: After each step, project onto ‖μ‖₂ ≤ ``max_norm``.
-        max_variance: After each step, cap every σ².
+        max_variance: After each step, cap every variance σ² at this value.
         max_gradient_norm: Before each step, clip the gradient to this norm.
         batch_statistics: Let trainable BatchNorm predict from the statistics of the batch, as in the paper. By
             default a last pass over ``data`` gathers its statistics, so that no prediction depends on its batch.
         precision: ``"bfloat16"`` runs the network under autocast; ``"float32"`` leaves it as it is.
-        compile: Use ``torch.compile``, with CUDA graphs on a GPU. A model that fails to runs eagerly.
-        progress: Show a progress bar. By default, only on a terminal.
+        compile: Use ``torch.compile``, with CUDA graphs on a GPU. A model that does not compile runs eagerly.
+        progress: Whether to show a progress bar. By default it is shown only on a terminal.
 
     Returns:
         A dict for each epoch of this call, with ``epoch`` (from 1) and the running means ``loss``,

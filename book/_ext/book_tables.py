@@ -31,7 +31,7 @@ def compare() -> pd.DataFrame:
         return {
             "Rows": f"{result['rows']:,}",
             **{label: f"{scores[model]['nll']:.3f}" for model, label in MODELS.items()},
-            "Published": MC_DROPOUT.get(name, ""),
+            "MC dropout, published": MC_DROPOUT.get(name, ""),
             "Winner": result["winner"],
             "In 90% interval: ELBO, DLM": ", ".join(coverages),
             "CPU minutes": f"{result['cpu_seconds'] / 60:.1f}",

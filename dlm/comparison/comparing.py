@@ -93,8 +93,8 @@ def compare(
 ) -> Result:
     """Train and test the objectives on a DataFrame, or on the table, .npz or folder of images at a path.
 
-    The keywords are the options of ``dlm compare``. ``output`` is a folder for the report and the model; True names
-    one after the data. ``pool`` gives the place where jobs run, such as a cluster. ``tell`` gets what is to be printed.
+    The keywords are the options of ``dlm compare``. ``output`` is a folder for the report and the model, and True
+    gives the command's default folder. ``pool`` says where jobs run, such as on a cluster. ``tell`` prints messages.
     """
     splits, steps = whole("splits", splits, 1, 100), None if steps is None else whole("steps", steps, 1)
     own = [user_code.name_of("objective", each, losses.BY_NAME) for each in names(objectives)]

@@ -101,8 +101,8 @@ class Model:
 def load(folder: str | Path, *, network: str | None = None) -> Model:
     """The model in a folder that ``compare`` wrote.
 
-    Loading imports no code that only the model's files name. A network of your own must be passed as ``network``,
-    unless it was trained on this computer.
+    For safety, a model's files alone cannot make ``load`` import code. If the model has a network of your own, and
+    was trained on another computer, pass that network's ``module:function`` as ``network``.
     """
     model = _read(Path(folder).expanduser())
     if ":" in model.network:

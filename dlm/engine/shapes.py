@@ -28,7 +28,7 @@ def main_output(outputs: Any) -> Tensor:
 
 
 def pair(outputs: Any) -> Sequence[Tensor] | None:
-    """The means and the log deviations, if the module returns them apart."""
+    """The means and the log standard deviations, if the module returns them apart."""
     if isinstance(outputs, Mapping) and "log_std" in outputs:
         return outputs["mean"], outputs["log_std"]
     return outputs if isinstance(outputs, tuple | list) and len(outputs) == 2 else None
@@ -48,25 +48,25 @@ def class_axis(logits: Tensor, y: Tensor | None) -> int:
 
 
 def doubled_axis(values: Tensor, y: Tensor) -> int | None:
-    """The axis that holds the means and then the log deviations. There is none if all of ``values`` are means."""
+    """The axis that holds the means and then the log standard deviations, or None if ``values`` are all means."""
     shape = values.shape[1:]
     halves = {axis: (*shape[:axis], shape[axis] / 2, *shape[axis + 1 :]) for axis in range(1, len(shape))}
     fitting = [axis for axis, half in halves.items() if _alike(half, y.shape)]
-    return _only(fitting, f"the log deviations in outputs shaped {tuple(shape)}", "gaussian")
+    return _only(fitting, f"the log standard deviations in outputs shaped {tuple(shape)}", "gaussian")
 
 
 def spread_axis(mean: Tensor, log_std: Tensor) -> int | None:
-    """Whether log deviations with fewer axes than their means go with the examples (0) or the targets (-1)."""
+    """Whether log standard deviations with fewer axes than their means go with the examples (0) or the targets (-1)."""
     if not 1 < log_std.ndim < mean.ndim or log_std[0].numel() == 1:
         return None
     own, shape = log_std.shape[1:], mean.shape[1:]
     ends = {0: shape[: len(own)], -1: shape[-len(own) :]}
     fitting = [axis for axis, end in ends.items() if all(size in (1, other) for size, other in zip(own, end))]
-    return _only(fitting, f"log deviations shaped {tuple(own)}, beside means shaped {tuple(shape)},", "gaussian")
+    return _only(fitting, f"log standard deviations shaped {tuple(own)} for means shaped {tuple(shape)}", "gaussian")
 
 
 def spread(mean: Tensor, log_std: Tensor, axis: int | None) -> Tensor:
-    """A log deviation for each mean."""
+    """A log standard deviation for each mean."""
     if log_std.ndim >= mean.ndim and _alike(log_std.shape, mean.shape):
         return log_std.reshape(mean.shape)
     by_example = (spread_axis(mean, log_std) if axis is None else axis) == 0
@@ -77,7 +77,7 @@ def spread(mean: Tensor, log_std: Tensor, axis: int | None) -> Tensor:
         return widened.expand_as(mean)
     except RuntimeError:
         own, shape = tuple(log_std.shape[1:]), tuple(mean.shape[1:])
-        raise ValueError(f"log deviations shaped {own} do not fit means shaped {shape}") from None
+        raise ValueError(f"log standard deviations shaped {own} do not fit means shaped {shape}") from None
 
 
 def after_draws(axis: int) -> int:

@@ -16,7 +16,7 @@ def build_network(name: str, scale: str, x: Tensor, classes: int) -> nn.Module:
     width = SCALES[scale].resnet_width if name == "preresnet20" else SCALES[scale].width
     offered = {"width": width, "features": x[0].numel()}
     offered |= {"size": x.shape[-1], "channels": x.shape[1]} if x.ndim == 4 else {}
-    outputs = classes or 2  # for regression, a mean and a log deviation
+    outputs = classes or 2  # for regression, a mean and a log standard deviation
     build = user_code.load(name) if ":" in name else getattr(networks, name)
     try:
         accepted = inspect.signature(build).parameters
