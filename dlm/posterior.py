@@ -184,7 +184,7 @@ class MeanField(nn.Module):
     def interpolate(self, other: "MeanField", alpha: float, *, linear_in: str = "variance") -> Self:
         """The posterior at ``alpha`` on the path from this one (0) to ``other`` (1).
 
-        The path is linear in μ and σ², as in the paper. ``linear_in="rho"`` gives μ and ρ, as in the authors' code.
+        The path is linear in μ and σ², as in the paper, or with ``linear_in="rho"`` in μ and ρ, as in its code.
         """
         if linear_in not in ("variance", "rho"):
             raise ValueError(f"linear_in must be 'variance' or 'rho', not {linear_in!r}")
