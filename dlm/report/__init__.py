@@ -33,6 +33,7 @@ _HOMES = {
     "Picture": "dlm.report.plots",
     "Variant": "dlm.paper.labelled",
     "interval": "dlm.support.intervals",
+    "name_seeds": "dlm.support.intervals",
     "published": "dlm.paper.lookup",
     "verdicts_on": "dlm.paper.lookup",
     "data_folder": "dlm.support.paths",
